@@ -14,7 +14,7 @@ from benchmarks.case import SCALES
 from benchmarks.kernels import launch_cases
 from benchmarks.measure import OURS, REFERENCE, Effort, Measurement, describe, measure
 from benchmarks.peers import XlaPeer, XpuPeer
-from jax_xpu._devices import devices
+from jax_xpu._runtime.device_list import devices
 from jax_xpu._settings import settings
 
 _ONE_BY_ONE = "xpu, one by one"

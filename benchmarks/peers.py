@@ -10,7 +10,7 @@ import numpy as np
 
 import jax_xpu
 from benchmarks.case import Case
-from jax_xpu._devices import reset_peak_memory
+from jax_xpu._runtime.device_list import reset_peak_memory
 
 
 @dataclass(frozen=True)

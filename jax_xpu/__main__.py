@@ -1,5 +1,5 @@
 import sys
 
-from jax_xpu._cli import main
+from jax_xpu._tools.cli import main
 
 sys.exit(main())

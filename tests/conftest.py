@@ -6,9 +6,11 @@ import jax
 import pytest
 
 from tests.reference import has_float64
+from xpu_compiler import checking
 
 DEVICE_NAMES = os.environ.setdefault("JAX_XPU_DEVICES", "opencl:cpu,emulate:generic").split(",")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+checking.turn_on_when(lambda: True)
 
 
 @pytest.fixture(params=range(len(DEVICE_NAMES)), ids=DEVICE_NAMES)

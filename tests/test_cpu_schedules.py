@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import jax_xpu
-from jax_xpu import _arrays
-from jax_xpu._drivers import cpu_name
+from jax_xpu._runtime import transfers
+from jax_xpu._runtime.drivers import cpu_name
 from tests.reference import assert_gives, assert_matches_cpu, distinct, normal, whole_numbers
 from xpu_compiler.codegen import job
 
@@ -48,7 +48,7 @@ def test_products_of_many_blocks(cpu_device, equation, lhs, rhs, dtype):
 
 
 def test_tiles_for_narrower_registers(cpu_device, monkeypatch):
-    device = _arrays.device_of(jax.device_put(0, cpu_device))
+    device = transfers.device_of(jax.device_put(0, cpu_device))
     monkeypatch.setitem(vars(device.target), "vector_bytes", 32)
     x, y = whole_numbers((201, 140), "float32"), whole_numbers((275, 140), "float32", seed=1)
     assert_matches_cpu(cpu_device, lambda x, y: (x @ y.T, y.T + 1), x, y)

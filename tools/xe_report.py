@@ -19,12 +19,12 @@ from dataclasses import astuple
 
 from benchmarks.case import SCALES, Case
 from benchmarks.suite import all_cases
-from jax_xpu._explain.outline import outline
-from jax_xpu._kernels import builder
+from jax_xpu._runtime.kernel_loading import builder
+from jax_xpu._tools.explain.outline import outline
 from tools.intel_driver import CHIPS
 from tools.xe_assembly import Assembly, assemble
 from xpu_compiler.kernel import Kernel
-from xpu_compiler.options import with_more_registers
+from xpu_compiler.launch_limits import with_more_registers
 from xpu_compiler.pipeline import compile_module
 from xpu_compiler.target import Target, named_target
 

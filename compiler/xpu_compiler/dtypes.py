@@ -71,3 +71,10 @@ BY_MLIR = {dtype.mlir: dtype for dtype in ALL}
 def arithmetic_type(dtype: DType) -> DType:
     """The type that arithmetic on `dtype` is done in, before its result is rounded back."""
     return F32 if dtype.is_float and dtype.bits < 32 else dtype
+
+
+def accumulator_type(dtype: DType) -> DType:
+    """The type that sums and products of many `dtype` are kept in."""
+    if dtype.is_float:
+        return arithmetic_type(dtype)
+    return (UNSIGNED if dtype.kind == "unsigned" else SIGNED)[max(dtype.bits, 32)]

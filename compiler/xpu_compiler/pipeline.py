@@ -5,18 +5,20 @@ import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from xpu_compiler import schedules, sizes  # noqa: F401  (importing `schedules` fills the table)
+from xpu_compiler import checking, schedules, sizes  # noqa: F401  (importing `schedules` fills the table)
 from xpu_compiler.codegen.job import array_type
 from xpu_compiler.codegen.notes import describe
 from xpu_compiler.dtypes import C128, F64
 from xpu_compiler.errors import UnsupportedError
 from xpu_compiler.frontend.importer import import_module
 from xpu_compiler.frontend.parsing import parse_module
+from xpu_compiler.graph.builder import Symbols
 from xpu_compiler.graph.node import Region, all_nodes
 from xpu_compiler.graph.printing import region_text
 from xpu_compiler.graph.rewrite import Rule, rewrite
+from xpu_compiler.graph.verify import verify
 from xpu_compiler.kernel import Options
-from xpu_compiler.options import check_options
+from xpu_compiler.launch_limits import check_options
 from xpu_compiler.passes.aligned_dots import align_dots
 from xpu_compiler.passes.attention import fuse_attention
 from xpu_compiler.passes.complex_numbers import lower_complex
@@ -25,6 +27,7 @@ from xpu_compiler.passes.scatters import lower_scatters
 from xpu_compiler.passes.small_types import lower_small_types
 from xpu_compiler.planning import calls  # noqa: F401  (it registers its op)
 from xpu_compiler.planning.opaque import check_command, read_commands
+from xpu_compiler.planning.payloads import payload_program
 from xpu_compiler.planning.planner import Planner
 from xpu_compiler.planning.printing import steps_text
 from xpu_compiler.program import ArrayType, Command, Program
@@ -34,8 +37,24 @@ from xpu_compiler.target import Target
 _NO_OPTIONS = Options()
 
 
-def _passes(target: Target) -> Sequence[Callable[[Region], Rule | None]]:
-    return (functools.partial(lower_scatters, target=target), lower_dots, lower_small_types)
+def _passes(target: Target, symbols: Symbols) -> Iterator[tuple[str, Callable[[Region], Region]]]:
+    def by_rule(rule_for: Callable[[Region], Rule | None]) -> Callable[[Region], Region]:
+        return functools.partial(rewrite, symbols=symbols, rule_for=rule_for)
+
+    yield "lowering complex numbers", functools.partial(lower_complex, symbols=symbols)
+    yield "lowering scatters", by_rule(functools.partial(lower_scatters, target=target))
+    yield "lowering products", by_rule(lower_dots)
+    yield "lowering small types", by_rule(lower_small_types)
+    if ("attention", target.family) in SCHEDULES:
+        yield "fusing attention", functools.partial(fuse_attention, symbols=symbols, target=target)
+    yield "lowering products with vectors", by_rule(lower_vector_dots)
+    yield "aligning products", by_rule(functools.partial(align_dots, target=target))
+
+
+def _verified(region: Region, stage: str) -> Region:
+    if checking.is_on():
+        verify(region, stage)
+    return region
 
 
 def _check_float64(region: Region, target: Target) -> None:
@@ -86,16 +105,11 @@ def compile_module(module: bytes | str, target: Target, options: Options = _NO_O
     if not target.has_fp64:
         _check_float64(imported.region, target)
     bound_symbols = sizes.symbols_in(size for _, shape in imported.parameter_types for size in shape)
-    region, checks = _hoist_checks(imported.region, bound_symbols)
-    region = lower_complex(region, imported.symbols)
-    for rule_for in _passes(target):
-        region = rewrite(region, imported.symbols, rule_for)
-    if ("attention", target.family) in SCHEDULES:
-        region = fuse_attention(region, imported.symbols, target)
-    for rule_for in (lower_vector_dots, functools.partial(align_dots, target=target)):
-        region = rewrite(region, imported.symbols, rule_for)
+    region, checks = _hoist_checks(_verified(imported.region, "importing"), bound_symbols)
+    for stage, run_pass in _passes(target, imported.symbols):
+        region = _verified(run_pass(region), stage)
 
-    planner = Planner(target, options, imported.symbols, len(region.parameters), imported.donated)
+    planner = Planner(target, options, imported.symbols, len(region.parameters), imported.donated, compile_module)
     plan = planner.plan(region, range(len(region.parameters)), is_main=True)
     return Program(
         imported.name,
@@ -112,3 +126,8 @@ def compile_module(module: bytes | str, target: Target, options: Options = _NO_O
             "fused.txt": lambda: steps_text(planner.steps),
         },
     )
+
+
+def compile_payload(payload: str | bytes, target: Target, arguments: Sequence[ArrayType]) -> Program:
+    """For our custom call, where another platform's program holds it."""
+    return payload_program(payload, target, arguments, compile_module)

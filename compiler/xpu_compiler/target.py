@@ -3,6 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from xpu_compiler.dtypes import BF16, F16, F32, I8, DType
+
+NARROW_DPAS_LANES = 8  # as on Arc A
+
 
 @dataclass(frozen=True)
 class Dpas:
@@ -33,6 +37,16 @@ class Target:
     cuda_capability: int = 0
     on_cpu_runtime: bool = False  # the SPIR-V goes to Intel's CPU OpenCL runtime
     deterministic: bool = False  # results must repeat bit for bit, so floats take no atomic adds
+
+    @property
+    def has_narrow_dpas(self) -> bool:
+        return self.dpas is not None and self.dpas.execution_size == NARROW_DPAS_LANES
+
+    def has_matrix_unit_for(self, dtype: DType, allow_tf32: bool = False) -> bool:
+        """Whether products of such operands run on Intel's DPAS, or on NVIDIA's tensor cores."""
+        if self.backend != "cuda" and self.dpas is None:
+            return False
+        return dtype in (F16, BF16, I8) or (dtype is F32 and allow_tf32 and not self.has_narrow_dpas)
 
 
 _XE2 = Target(

@@ -21,7 +21,7 @@
 
 namespace xpu {
 
-// What a driver reports of a device. jax_xpu/_targets.py makes a `Target` of it.
+// What a driver reports of a device. jax_xpu/_runtime/targets.py makes a `Target` of it.
 struct DeviceInfo {
   std::string driver;  // "opencl", "level_zero" or "cuda"
   std::string name;

@@ -15,8 +15,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from jax_xpu import _devices, _drivers, _kernels
-from jax_xpu._targets import target_of
+from jax_xpu._runtime import device_list, drivers, kernel_loading
+from jax_xpu._runtime.targets import target_of
 from tools import intel_driver
 from xpu_compiler.kernel import Kernel, Parameter
 
@@ -101,7 +101,7 @@ def _simulated_library(driver):
     source = SOURCE.parent / "simulated" / f"{driver}.cc"
     headers = cuda_headers() if driver == "cuda" else intel_headers("stable")
     return str(
-        _compile(OUTPUT / "simulated" / _drivers.library_of(driver), [source], "-isystem", headers, "-shared", "-fPIC")
+        _compile(OUTPUT / "simulated" / drivers.library_of(driver), [source], "-isystem", headers, "-shared", "-fPIC")
     )
 
 
@@ -126,7 +126,7 @@ def kernel_named(name):
 
 
 def _write_kernels(folder, target):
-    for binary in _kernels.builder().build(list(map(kernel_named, PARAMETERS)), target):
+    for binary in kernel_loading.builder().build(list(map(kernel_named, PARAMETERS)), target):
         group_size = binary.num_warps * binary.threads_per_warp
         (folder / f"{binary.name}.bin").write_bytes(binary.code)
         (folder / f"{binary.name}.txt").write_text(
@@ -147,9 +147,9 @@ class Subject:
     @classmethod
     def of_device(cls, position):
         """One of those that JAX_XPU_DEVICES selects."""
-        selector = _devices.devices()[position].selector
-        found = _drivers.find(selector.family)[selector.index or 0]
-        return cls(found.info.driver, _drivers.library_of(selector.family), found.index)
+        selector = device_list.devices()[position].selector
+        found = drivers.find(selector.family)[selector.index or 0]
+        return cls(found.info.driver, drivers.library_of(selector.family), found.index)
 
     @classmethod
     def simulated(cls, driver, **variables):
@@ -159,7 +159,7 @@ class Subject:
     def without_hardware(cls, release_name, chip, driver, **variables):
         release = intel_release(release_name)
         environment = release.environment(chip) | intel_driver.VALIDATION | variables
-        return cls(driver, _drivers.library_of(FAMILIES[driver]), release=release, environment=environment)
+        return cls(driver, drivers.library_of(FAMILIES[driver]), release=release, environment=environment)
 
     def run(self, *arguments):
         return self._start([str(program()), self.driver, self.library, *map(str, arguments)])

@@ -5,7 +5,8 @@ import json
 
 import numpy as np
 
-from jax_xpu import _arrays, _devices, _loader, _native
+from jax_xpu import _native
+from jax_xpu._runtime import device_list, loader, transfers
 from tests.drivers.conformance import kernel_named
 from xpu_compiler import program as ops
 
@@ -27,21 +28,21 @@ def chain():
 def is_right(result, values):
     for shift in range(LAUNCHES):
         values = values * 3 + shift
-    return np.array_equal(_arrays.download(result), values)
+    return np.array_equal(transfers.download(result), values)
 
 
 def call_often(device):
-    executable = _loader.load(chain(), device)
+    executable = loader.load(chain(), device)
     inputs = [np.arange(size, dtype=np.int32) + call for call, size in enumerate(SIZES)]
-    results = [executable.run([_arrays.upload(values, device)])[0] for values in inputs]
+    results = [executable.run([transfers.upload(values, device)])[0] for values in inputs]
     right = list(map(is_right, results, inputs))
     # With each result dropped the addresses recur, which a driver that cannot update a graph waits for.
-    right += [is_right(executable.run([_arrays.upload(values, device)])[0], values) for values in inputs]
+    right += [is_right(executable.run([transfers.upload(values, device)])[0], values) for values in inputs]
     return {"right": all(right), "graphs": _native.live_objects()["graphs"]}
 
 
 if __name__ == "__main__":
-    device = _devices.devices()[0]
+    device = device_list.devices()[0]
     report = call_often(device)
     gc.collect()
     device.queue.synchronize()

@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from jax_xpu import _devices
+from jax_xpu._runtime import device_list
 from tests.drivers.conformance import CHECKS, Subject
 from tools.intel_driver import RELEASES
 
@@ -15,7 +15,7 @@ SLOW = ("newest", "stable-pvc")  # with no hardware, the array of 4 GB is writte
 SUBJECTS = {
     **{
         f"real-{device.name}": functools.partial(Subject.of_device, position)
-        for position, device in enumerate(_devices.devices())
+        for position, device in enumerate(device_list.devices())
         if not device.is_emulated
     },
     "simulated-cuda": lambda: Subject.simulated("cuda"),

@@ -60,10 +60,10 @@ for count in (1 << 30, 1 << 10):
 def test_a_built_in_that_an_old_driver_lacks_is_named():
     """Its compiler accepts 2D block loads, which a Target from its own answers would never hold."""
     script = """
-from jax_xpu import _devices
+from jax_xpu._runtime import device_list
 from xpu_compiler.target import TARGETS
 
-_devices.devices()[0].target = TARGETS["pvc"]
+device_list.devices()[0].target = TARGETS["pvc"]
 x = np.ones((64, 64), jax.numpy.bfloat16)
 attempt(lambda: jax.jit(jax.numpy.matmul)(x, x))
 """

@@ -9,7 +9,7 @@ from jax import export, lax
 from jax.scipy import special
 
 import jax_xpu
-from jax_xpu import _kernels
+from jax_xpu._runtime import kernel_loading
 from tests.runtime.programs import SHIFT
 from xpu_compiler.errors import UnsupportedError
 from xpu_compiler.target import TARGETS
@@ -39,7 +39,7 @@ def has_float64(function, dtype, chip):
         exported = export.export(jax.jit(function), platforms=["xpu"])(jax.ShapeDtypeStruct((32, 32), dtype))
     kernels = [kernel._kernel for kernel in jax_xpu.compile(exported, target=chip).kernels]
     assert kernels
-    return any(uses_float64(binary.code) for binary in _kernels.builder().build(kernels, TARGETS[chip]))
+    return any(uses_float64(binary.code) for binary in kernel_loading.builder().build(kernels, TARGETS[chip]))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from jax_xpu._targets import target_of
+from jax_xpu._runtime.targets import target_of
 from tests.drivers.conformance import Subject
 from tools.intel_driver import CHIPS
 from xpu_compiler.target import TARGETS, Dpas

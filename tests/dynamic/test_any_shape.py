@@ -12,7 +12,7 @@ from jax import export
 
 import jax_xpu
 from benchmarks.dynamic_shapes import block, block_params
-from jax_xpu._loader import Linker
+from jax_xpu._runtime.loader import Linker
 from tests.kernel.helpers import assert_close, normal
 from xpu_compiler import sizes
 from xpu_compiler.pipeline import compile_module

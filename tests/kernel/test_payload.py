@@ -18,7 +18,7 @@ from tests.kernel import make_samples, triton_kernels
 from tests.kernel.helpers import assert_close, mostly_slow, normal
 from xpu_compiler import trust
 from xpu_compiler.errors import CompileError
-from xpu_compiler.payload import compile_payload
+from xpu_compiler.pipeline import compile_payload
 from xpu_compiler.program import ArrayType
 from xpu_compiler.target import TARGETS
 

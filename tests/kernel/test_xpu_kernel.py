@@ -14,7 +14,7 @@ from jax import export
 
 import jax_xpu
 from jax_xpu import Options, xpu_kernel
-from jax_xpu._devices import reset_peak_memory
+from jax_xpu._runtime.device_list import reset_peak_memory
 from tests.kernel.helpers import assert_close, count_primitive, mostly_slow, normal, reference
 
 X, W = normal(5, 7), normal(7, 7)

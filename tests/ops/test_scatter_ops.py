@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from jax import export, lax
 
-from jax_xpu import _devices
+from jax_xpu._runtime import device_list
 from tests.reference import (
     FLOATS,
     INTEGERS,
@@ -128,7 +128,7 @@ def test_many_updates_of_few_elements(device):
 def test_the_deterministic_setting_adds_floats_in_a_fixed_order(device):
     arguments = normal((9, 5)), indices(3000, 6), normal((3000, 5), seed=1)
     module = export.export(jax.jit(lambda x, i, v: x.at[i].add(v)))(*arguments).mlir_module_serialized
-    program = compile_module(module, replace(_devices.devices()[device.id].target, deterministic=True))
+    program = compile_module(module, replace(device_list.devices()[device.id].target, deterministic=True))
     assert not any(
         "atomic" in command.kernel.source for command in walk(program.commands) if isinstance(command, Launch)
     )

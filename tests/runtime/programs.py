@@ -4,7 +4,7 @@ import struct
 
 import numpy as np
 
-from jax_xpu import _arrays, _devices, _loader
+from jax_xpu._runtime import device_list, loader, transfers
 from xpu_compiler import program as ops
 from xpu_compiler.kernel import Kernel, Parameter
 
@@ -44,9 +44,9 @@ def allocate(buffer=1):
 
 def load(program, device):
     """A function from NumPy arrays to the program's first result."""
-    ours = _devices.devices()[device.id]
-    executable = _loader.load(program, ours)
-    return lambda *arrays: _arrays.download(executable.run([_arrays.upload(array, ours) for array in arrays])[0])
+    ours = device_list.devices()[device.id]
+    executable = loader.load(program, ours)
+    return lambda *arrays: transfers.download(executable.run([transfers.upload(array, ours) for array in arrays])[0])
 
 
 def vector(size=100):

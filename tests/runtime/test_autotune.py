@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import jax_xpu
-from jax_xpu import _autotune, _devices, _kernels
+from jax_xpu._runtime import autotune, device_list, kernel_loading
 from tests.runtime.programs import BYTES, SHIFT, VECTOR, load, program, shift, vector
 from xpu_compiler import program as ops
 from xpu_compiler.errors import CompileError
@@ -24,8 +24,8 @@ UNBUILDABLE = (shift(0, 0, 3, kernel=BROKEN),)
 
 @pytest.fixture(autouse=True)
 def no_earlier_tunings(tmp_path, monkeypatch):
-    monkeypatch.setattr(_kernels.builder(), "cache", DiskCache(tmp_path))
-    monkeypatch.setattr(_autotune, "_decided", {})
+    monkeypatch.setattr(kernel_loading.builder(), "cache", DiskCache(tmp_path))
+    monkeypatch.setattr(autotune, "_decided", {})
     monkeypatch.delenv("JAX_XPU_AUTOTUNE", raising=False)
 
 
@@ -48,7 +48,7 @@ def test_with_tuning_off_the_first_that_builds_runs(device, monkeypatch):
 
 
 def test_only_gpus_are_tuned_unasked(device):
-    is_gpu = _devices.devices()[device.id].is_gpu
+    is_gpu = device_list.devices()[device.id].is_gpu
     assert amount_added(device, SLOW, FAST) == (2 if is_gpu else 1)
     assert amount_added(device, SLOW, FAST, always_tune=True) == 2
 
@@ -57,7 +57,7 @@ def test_only_gpus_are_tuned_unasked(device):
 def test_small_work_is_not_worth_tuning(size, is_timed):
     gpu = SimpleNamespace(is_gpu=True, target=TARGETS["bmg"])
     candidates = ops.Candidates((SLOW, FAST), ((0, ops.ArrayType("float32", (size,))),))
-    assert _autotune.Question(candidates, program(), (), gpu).is_timed == is_timed
+    assert autotune.Question(candidates, program(), (), gpu).is_timed == is_timed
 
 
 def test_with_no_choice_that_builds_the_error_is_the_first(device):
@@ -67,19 +67,19 @@ def test_with_no_choice_that_builds_the_error_is_the_first(device):
 
 def test_a_later_process_times_nothing(device):
     amount_added(device, SLOW, FAST, always_tune=True)
-    _autotune._decided.clear()
+    autotune._decided.clear()
     launches = jax_xpu.stats().launches
     assert amount_added(device, SLOW, FAST, always_tune=True) == 2
     assert jax_xpu.stats().launches == launches + 1
 
 
 def test_the_sample_of_version_1():
-    assert _autotune.decode(SAMPLE.read_bytes(), 3) == 2
-    assert _autotune.encode(2, [41000, None, 29500]) == SAMPLE.read_bytes().strip()
+    assert autotune.decode(SAMPLE.read_bytes(), 3) == 2
+    assert autotune.encode(2, [41000, None, 29500]) == SAMPLE.read_bytes().strip()
 
 
 @pytest.mark.parametrize(
     "stored", [b"", b"[]", b"\xff", b'{"version": 2, "choice": 0}', b'{"version": 1, "choice": 3}', b'{"version": 1}']
 )
 def test_an_unusable_tuning_file_is_a_miss(stored):
-    assert _autotune.decode(stored, 3) is None
+    assert autotune.decode(stored, 3) is None

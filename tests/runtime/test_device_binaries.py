@@ -3,7 +3,8 @@
 import pytest
 from numpy.testing import assert_array_equal
 
-from jax_xpu import _arrays, _devices, _drivers, _kernels, _loader, _native
+from jax_xpu import _native
+from jax_xpu._runtime import device_list, drivers, kernel_loading, loader, transfers
 from tests.runtime.programs import allocate, program, shift, vector
 from xpu_compiler.toolchain.cache import DiskCache
 
@@ -19,14 +20,14 @@ def formats_loaded(tmp_path, monkeypatch):
 
     def run(identity=None):
         formats.clear()
-        device = _devices.Device(_devices.Selector("opencl:cpu"))
+        device = device_list.Device(device_list.Selector("opencl:cpu"))
         device.identity = identity or device.identity
-        (result,) = _loader.load(program(allocate(), shift(1, 0, 1)), device).run([_arrays.upload(vector(), device)])
-        assert_array_equal(_arrays.download(result), vector() + 1)
+        (result,) = loader.load(program(allocate(), shift(1, 0, 1)), device).run([transfers.upload(vector(), device)])
+        assert_array_equal(transfers.download(result), vector() + 1)
         return formats
 
     monkeypatch.setattr(_native, "load_kernel", spy)
-    monkeypatch.setattr(_kernels.builder(), "cache", DiskCache(tmp_path))
+    monkeypatch.setattr(kernel_loading.builder(), "cache", DiskCache(tmp_path))
     return run
 
 
@@ -38,12 +39,12 @@ def test_a_binary_serves_only_the_driver_that_made_it(formats_loaded):
 
 def test_a_binary_serves_only_the_options_that_made_it(formats_loaded, monkeypatch):
     formats_loaded()
-    monkeypatch.setattr(_drivers, "cpu_compiler_options", lambda: "-other")
+    monkeypatch.setattr(drivers, "cpu_compiler_options", lambda: "-other")
     assert formats_loaded() == ["SPIR-V"]
 
 
 def test_a_binary_that_the_driver_refuses_is_built_again(formats_loaded, monkeypatch):
-    cache = _kernels.builder().cache
+    cache = kernel_loading.builder().cache
     with monkeypatch.context() as patch:
         patch.setattr(
             cache, "put", lambda key, data: DiskCache.put(cache, key, data[:100] if "native" in key else data)

@@ -8,7 +8,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import jax_xpu
-from jax_xpu import _arrays, _devices, _loader, _native
+from jax_xpu import _native
+from jax_xpu._runtime import device_list, loader, transfers
 from tests.runtime.programs import BYTES, SHIFT, SIZE, VECTOR, allocate, load, program, shift, vector
 from xpu_compiler import program as ops
 from xpu_compiler.errors import CompileError
@@ -33,12 +34,12 @@ def test_fill_copy_and_constants(device):
 
 
 def test_an_argument_that_the_caller_holds_is_not_written(device):
-    ours = _devices.devices()[device.id]
-    executable = _loader.load(program(ops.Own(0, BYTES), shift(0, 0, 1), result=0), ours)
-    argument = _arrays.upload(vector(), ours)
+    ours = device_list.devices()[device.id]
+    executable = loader.load(program(ops.Own(0, BYTES), shift(0, 0, 1), result=0), ours)
+    argument = transfers.upload(vector(), ours)
     (result,) = executable.run([argument])
-    assert_array_equal(_arrays.download(result), vector() + 1)
-    assert_array_equal(_arrays.download(argument), vector())
+    assert_array_equal(transfers.download(result), vector() + 1)
+    assert_array_equal(transfers.download(argument), vector())
 
 
 def test_loop(device):
@@ -129,9 +130,9 @@ def test_a_kernel_that_does_not_build_is_an_error(device):
 
 
 def test_stats_count_launches_and_memory(device):
-    ours = _devices.devices()[device.id]
-    executable = _loader.load(program(allocate(), shift(1, 0, 1), shift(1, 1, 1)), ours)
-    argument = _arrays.upload(vector(1024), ours)
+    ours = device_list.devices()[device.id]
+    executable = loader.load(program(allocate(), shift(1, 0, 1), shift(1, 1, 1)), ours)
+    argument = transfers.upload(vector(1024), ours)
     before = jax_xpu.stats()
     results = executable.run([argument])
     after = jax_xpu.stats()

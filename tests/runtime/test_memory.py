@@ -11,7 +11,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import jax_xpu
-from jax_xpu import _arrays, _devices, _loader, _native
+from jax_xpu import _native
+from jax_xpu._runtime import device_list, loader, transfers
 from tests.runtime import process
 from tests.runtime.programs import BYTES, SHIFT, SIZE, allocate, load, program, shift, vector
 from xpu_compiler import program as ops
@@ -20,11 +21,11 @@ from xpu_compiler import program as ops
 @pytest.fixture
 def run_checked(device, monkeypatch):
     monkeypatch.setenv("JAX_XPU_CHECK_MEMORY", "1")
-    checked = _devices.Device(_devices.devices()[device.id].selector)
+    checked = device_list.Device(device_list.devices()[device.id].selector)
 
     def run(*commands):
-        (result,) = _loader.load(program(*commands), checked).run([_arrays.upload(vector(), checked)])
-        return _arrays.download(result)
+        (result,) = loader.load(program(*commands), checked).run([transfers.upload(vector(), checked)])
+        return transfers.download(result)
 
     return run
 

@@ -4,9 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from jax_xpu import _cli, _devices, _drivers, _plugin
 from jax_xpu._errors import DeviceError
+from jax_xpu._platform import plugin
+from jax_xpu._runtime import device_list, drivers
 from jax_xpu._settings import Selector, SettingError, settings
+from jax_xpu._tools import cli
 from tests.runtime.process import ROOT
 
 
@@ -62,27 +64,27 @@ def test_by_default_each_gpu_appears_once(monkeypatch, level_zero, opencl, expec
             return [SimpleNamespace(info=SimpleNamespace(pci_address=address)) for address in addresses]
         raise DeviceError
 
-    monkeypatch.setattr(_drivers, "find", find)
-    monkeypatch.setattr(_drivers, "intel_gpus", lambda: [Path()])
-    monkeypatch.setattr(_devices, "_selected", {})
+    monkeypatch.setattr(drivers, "find", find)
+    monkeypatch.setattr(drivers, "intel_gpus", lambda: [Path()])
+    monkeypatch.setattr(device_list, "_selected", {})
     monkeypatch.delenv("JAX_XPU_DEVICES")
-    assert [device.name for device in _devices.devices()] == expected
-    assert _devices.has_intel_gpu() == (expected != ["opencl:cpu"])
+    assert [device.name for device in device_list.devices()] == expected
+    assert device_list.has_intel_gpu() == (expected != ["opencl:cpu"])
 
 
 def test_the_devices_command(capsys):
-    assert _cli.main(["devices"]) == 0
+    assert cli.main(["devices"]) == 0
     listed = re.findall(r"^xpu:\d+ +(\S+)", capsys.readouterr().out, re.MULTILINE)
-    assert listed == [device.name for device in _devices.devices()]
+    assert listed == [device.name for device in device_list.devices()]
 
 
 @pytest.mark.parametrize("version", [(0, 10, 1), (0, 13, 0), (1, 0, 0)])
 def test_an_unsupported_jax(version):
     with pytest.warns(UserWarning, match=r"supports jax 0\.10\.2 to 0\.12, but this is jax \d"):
-        _plugin.warn_of_unsupported_jax(version)
+        plugin.warn_of_unsupported_jax(version)
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("version", [(0, 10, 2), (0, 12, 9)])
 def test_a_supported_jax(version):
-    _plugin.warn_of_unsupported_jax(version)
+    plugin.warn_of_unsupported_jax(version)

@@ -12,14 +12,15 @@ from tests.runtime import process
 # A step of a QR factorisation, as the GPU family once wrote it. Small edits hide the crash.
 LOAD = """
 import sys
-from jax_xpu import _devices, _kernels
+from jax_xpu._runtime import device_list
+from jax_xpu._runtime import kernel_loading
 from xpu_compiler.kernel import Kernel, Parameter
 
 pointers = [Parameter(f"{stem}_{number}", "*fp32", 16) for stem in ("x", "out") for number in range(3)]
 names = "row_count_0 column_count_0 size_0 stride_0 offset_0 offset_1".split()
 sizes = [Parameter(name, "i64" if name == "size_0" else "i32") for name in names]
 kernel = Kernel("reduction_sqrt_or_div", "reduction", sys.stdin.read(), (*pointers, *sizes), 1, 16)
-print(len(_kernels.load_kernels([kernel], _devices.devices()[0])))
+print(len(kernel_loading.load_kernels([kernel], device_list.devices()[0])))
 """
 
 

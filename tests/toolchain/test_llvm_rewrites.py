@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from triton._C import libtriton
 
-from xpu_compiler.toolchain import cpu_negation, translator_faults
+from xpu_compiler.toolchain.llvm import cpu_negation, translator_faults
 
 VECTORS = """
 target triple = "spir64-unknown-unknown"

@@ -2,9 +2,9 @@
 
 import pytest
 
-from jax_xpu import _kernels
-from jax_xpu._cli import main
+from jax_xpu._runtime import kernel_loading
 from jax_xpu._settings import settings
+from jax_xpu._tools.cli import main
 from xpu_compiler.toolchain.cache import DiskCache
 
 
@@ -51,7 +51,7 @@ def test_a_bad_limit_is_an_error(monkeypatch, capsys, text):
 
 def test_the_builders_cache_keeps_to_the_limit(folder, monkeypatch):
     monkeypatch.setenv("JAX_XPU_CACHE_LIMIT", "1M")
-    cache = _kernels.builder.__wrapped__().cache
+    cache = kernel_loading.builder.__wrapped__().cache
     for index in range(30):
         cache.put(str(index), bytes(100 << 10))
     assert 900 << 10 < cache.usage().nbytes <= 1 << 20

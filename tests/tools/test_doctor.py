@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import pytest
 
-from jax_xpu._cli import main
-from jax_xpu._doctor import drivers, hardware, installation, self_test
-from jax_xpu._doctor.finding import Finding, findings_of
 from jax_xpu._errors import DeviceError
+from jax_xpu._tools.cli import main
+from jax_xpu._tools.doctor import drivers, hardware, installation, self_test
+from jax_xpu._tools.doctor.finding import Finding, findings_of
 from tests.drivers.conformance import Subject
 from tests.drivers.test_targets import answers
 
@@ -103,7 +103,7 @@ def test_only_a_driver_that_is_needed_fails(monkeypatch, has_intel_gpu, advice):
         raise DeviceError(f"{family} is absent. Run `jax-xpu doctor` to see why.")
 
     monkeypatch.delenv("JAX_XPU_DEVICES")
-    monkeypatch.setattr(drivers._drivers, "find", find)
+    monkeypatch.setattr(drivers.drivers, "find", find)
     text = failures(drivers.check_drivers(has_intel_gpu))
     assert advice in text and "doctor" not in text and ("level_zero" in text) == has_intel_gpu
 
@@ -113,7 +113,7 @@ def test_only_a_driver_that_is_needed_fails(monkeypatch, has_intel_gpu, advice):
     [("os.abort()", "Aborted"), ("time.sleep(60)", "silent for 3 s"), ("import no_such_module", "no_such_module")],
 )
 def test_a_check_that_crashes_or_hangs_is_a_finding(tmp_path, monkeypatch, ending, words):
-    start = "import os, time\nfrom jax_xpu._doctor.finding import *\nprint('noise', end='')\n"
+    start = "import os, time\nfrom jax_xpu._tools.doctor.finding import *\nprint('noise', end='')\n"
     (tmp_path / "checks.py").write_text(f"{start}send([Finding('ok', 'first', 'fine')])\n{ending}\n")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     first, last = findings_of("checks", patience=3 if "sleep" in ending else 60)

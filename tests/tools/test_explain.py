@@ -10,7 +10,7 @@ import pytest
 from jax import export
 
 import jax_xpu
-from jax_xpu._cli import main
+from jax_xpu._tools.cli import main
 
 
 def f32(*shape):

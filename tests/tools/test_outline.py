@@ -6,9 +6,9 @@ from html.parser import HTMLParser
 
 import pytest
 
-from jax_xpu._explain.outline import GENERAL_SIZE, outline
-from jax_xpu._explain.page import as_page
-from jax_xpu._explain.text import as_text
+from jax_xpu._tools.explain.outline import GENERAL_SIZE, outline
+from jax_xpu._tools.explain.page import as_page
+from jax_xpu._tools.explain.text import as_text
 from tests.runtime.programs import BYTES, SHIFT, SIZE, VECTOR, allocate, program, shift
 from xpu_compiler import program as ops
 

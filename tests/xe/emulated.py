@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jax_xpu import _arrays, _loader
-from jax_xpu._devices import Device
-from jax_xpu._kernels import builder
+from jax_xpu._runtime import loader, transfers
+from jax_xpu._runtime.device_list import Device
+from jax_xpu._runtime.kernel_loading import builder
 from jax_xpu._settings import Selector
 from tests.reference import differences, run_on_cpu
 from xpu_compiler.kernel import Options
@@ -52,8 +52,8 @@ def launches_of(program):
 
 def execute(chip, program, *arguments):
     device = device_of(chip)
-    results = _loader.load(program, device).run([_arrays.upload(np.asarray(x), device) for x in arguments])
-    return [_arrays.download(result) for result in results]
+    results = loader.load(program, device).run([transfers.upload(np.asarray(x), device) for x in arguments])
+    return [transfers.download(result) for result in results]
 
 
 def run(chip, function, *arguments, **options):

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from jax_xpu import _emulator, _native
+from jax_xpu import _native
+from jax_xpu._runtime import emulator
 from tests.reference import whole_numbers
 from tests.xe.emulated import execute
 from xpu_compiler import program as ops
@@ -14,7 +15,7 @@ from xpu_compiler.target import named_target
 SOURCE = """
 import triton
 import triton.language as tl
-from xpu_compiler.toolchain import xe
+from xpu_compiler.toolchain.triton import xe
 
 @triton.jit
 def square(source, target, start, height, width, pitch, row, column):
@@ -78,4 +79,4 @@ def test_an_undefined_block_is_an_error(change, message):
 def test_a_built_in_that_the_chip_lacks_is_refused(chip, name, parameters):
     name = f"intel_sub_group_{name}"
     with pytest.raises(UnsupportedError, match=f"{name}.* not have"):
-        _emulator.builtins_source(named_target(chip), f"_Z{len(name)}{name}{parameters}\0".encode())
+        emulator.builtins_source(named_target(chip), f"_Z{len(name)}{name}{parameters}\0".encode())

@@ -13,7 +13,8 @@ from tests.reference import whole_numbers
 from tests.xe.emulated import array_type, assert_exact, launches_of, product, program_for
 from tools import xe_report
 from xpu_compiler.program import Candidates, Dispatch, walk
-from xpu_compiler.schedules import gemm, xe_tiles
+from xpu_compiler.schedules.gpu import gemm
+from xpu_compiler.schedules.xe import tiles as xe_tiles
 from xpu_compiler.target import named_target
 
 # A table, a chip that takes it, and the type and m, n and k of a product that does.
@@ -98,18 +99,18 @@ def test_a_large_product_has_a_smaller_tile_to_fall_back_on(rows):
 
 SPILLS = """
 import jax, numpy as np
-from jax_xpu import _kernels
-from xpu_compiler.schedules import gemm
+from jax_xpu._runtime import kernel_loading
+from xpu_compiler.schedules.gpu import gemm
 from xpu_compiler.schedules.tiles import GemmTiles
 
-load = _kernels._load
+load = kernel_loading._load
 
 def watched(device, kernel, binary):
     loaded = load(device, kernel, binary)
     print(kernel.num_warps, kernel.grf_mode, loaded.spill_bytes > 0)
     return loaded
 
-_kernels._load = watched
+kernel_loading._load = watched
 gemm.gemm_tiles = lambda job: [GemmTiles(128, 128, 32, warps, 1, 16) for warps in (4, 16, 32)]
 x = np.ones((128, 128), "float16")
 jax.jit(jax.numpy.matmul)(x, x)

@@ -11,8 +11,8 @@ from xpu_compiler.codegen import elementwise
 from xpu_compiler.codegen.job import Job
 from xpu_compiler.codegen.source import Source, Tile, joint_shape, signature_type
 from xpu_compiler.dtypes import BOOL, I32, I64, U64
-from xpu_compiler.fusion.access import Within
-from xpu_compiler.fusion.index import Digit, Index, Loaded, Position, Term, Var, of
+from xpu_compiler.graph.access import Within
+from xpu_compiler.graph.index import Digit, Index, Loaded, Position, Term, Var, of
 from xpu_compiler.graph.node import Node
 from xpu_compiler.program import Scalar
 from xpu_compiler.sizes import Size

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from xpu_compiler import sizes
 from xpu_compiler.fusion.group import Group
-from xpu_compiler.fusion.placement import cost_of
+from xpu_compiler.graph.kinds import KINDS, cost_of, product_flops, role_of
 from xpu_compiler.graph.node import Node
 from xpu_compiler.program import LaunchNote
 
@@ -64,11 +64,8 @@ def launch_note(group: Group, tiles: Sequence[tuple[str, int]]) -> LaunchNote:
 
 
 def _flops(node: Node) -> sizes.Size:
-    if "contracted_rank" in node.attrs:
-        lhs = node.operands[0]
-        return 2 * node.count * sizes.product(lhs.shape[lhs.rank - node.attrs["contracted_rank"] :])
-    if node.op == "attention":
-        return node.operands[0].count * (2 * node.attrs["axes"].depth.extent if len(node.operands) > 1 else 1)
-    if node.op in ("reduce", "fold"):
-        return node.operands[0].count
+    if anchor := KINDS[node.op].anchor:
+        return anchor.flops(node)
+    if role_of(node) == "product":
+        return product_flops(node)
     return node.count if node.dtype.is_float and cost_of(node) else 0

@@ -27,8 +27,8 @@ _IMPORTS = {
     "triton": "import triton",
     "tl": "import triton.language as tl",
     "libdevice": "from triton.language.extra import libdevice",
-    "cpu": "from xpu_compiler.toolchain import cpu",
-    "xe": "from xpu_compiler.toolchain import xe",
+    "cpu": "from xpu_compiler.toolchain.triton import cpu",
+    "xe": "from xpu_compiler.toolchain.triton import xe",
 }
 
 

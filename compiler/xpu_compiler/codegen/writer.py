@@ -16,11 +16,13 @@ from xpu_compiler.codegen.size_class import ALIGNMENT
 from xpu_compiler.codegen.source import Tile, TileShape, joint_shape, signature_type
 from xpu_compiler.dtypes import BOOL, F32, I8, I64, SIGNED, DType
 from xpu_compiler.errors import UnsupportedError
-from xpu_compiler.fusion.access import LAYOUT_RULES, Read, layout_sources
-from xpu_compiler.fusion.index import Digit, Index, Position, Var, flatten, unflatten
+from xpu_compiler.graph.access import Read
+from xpu_compiler.graph.index import Digit, Index, Position, Var, flatten, unflatten
+from xpu_compiler.graph.kinds import role_of
 from xpu_compiler.graph.node import Node
+from xpu_compiler.graph.trace import layout_sources
 from xpu_compiler.kernel import GrfMode, Kernel
-from xpu_compiler.options import most_warps
+from xpu_compiler.launch_limits import most_warps
 from xpu_compiler.program import Launch, Pointer, Scalar
 from xpu_compiler.sizes import Size
 
@@ -153,7 +155,7 @@ class KernelWriter(IndexWriter):
             return elementwise.convert(self, Tile(size, I64), node.dtype)
         if node.op == "iota":
             return elementwise.convert(self, self.index(position[node.attrs["axis"]], guards), node.dtype)
-        if node.op in LAYOUT_RULES:
+        if role_of(node) == "layout":
             return self._layout(node, position, guards)
         operands = [self._operand(node, i, position, guards) for i in range(len(node.operands))]
         try:

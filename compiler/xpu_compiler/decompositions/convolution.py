@@ -6,10 +6,9 @@ from typing import NamedTuple
 from xpu_compiler import sizes
 from xpu_compiler.decompositions.arrays import pad_axis
 from xpu_compiler.decompositions.windows import Window, padded_for, reduce_taps
-from xpu_compiler.dtypes import DType
+from xpu_compiler.dtypes import DType, accumulator_type
 from xpu_compiler.graph.builder import Builder
 from xpu_compiler.graph.node import AxisMap, Node
-from xpu_compiler.passes.dots import accumulator_type
 from xpu_compiler.sizes import Size
 
 # An axis of the problem: its role, and for spatial roles which one.

@@ -11,8 +11,8 @@ import numpy as np
 
 from xpu_compiler.decompositions.arrays import pad_axis
 from xpu_compiler.graph.builder import Builder
-from xpu_compiler.graph.functions import join_complex, part_type, split_complex
 from xpu_compiler.graph.node import AxisMap, Node, follows
+from xpu_compiler.graph.scalar_functions import join_complex, part_type, split_complex
 
 _MAX_ROW_BYTES = 32 << 10
 _MAX_MATRIX_LENGTH = 128

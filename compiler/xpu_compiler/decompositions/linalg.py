@@ -10,8 +10,8 @@ from xpu_compiler import sizes
 from xpu_compiler.decompositions.arrays import pad_axis, repeat
 from xpu_compiler.dtypes import I32, SIGNED
 from xpu_compiler.graph.builder import Builder
-from xpu_compiler.graph.functions import conjugate, join_complex, part_type, split_complex
 from xpu_compiler.graph.node import Node, follows
+from xpu_compiler.graph.scalar_functions import conjugate, join_complex, part_type, split_complex
 from xpu_compiler.sizes import Shape, Size
 
 _PANEL = 128

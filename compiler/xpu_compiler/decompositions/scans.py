@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from xpu_compiler import sizes
 from xpu_compiler.decompositions.arrays import pad_axis, with_size
 from xpu_compiler.graph.builder import Builder
-from xpu_compiler.graph.functions import join_complex, map_over, on_real_parts, split_complex
 from xpu_compiler.graph.node import Node, Region
+from xpu_compiler.graph.scalar_functions import join_complex, map_over, on_real_parts, split_complex
 
 # One work-group walks each line, so a few long lines are cut into chunks.
 _FEW_LINES = 64

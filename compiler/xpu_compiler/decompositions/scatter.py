@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from xpu_compiler.graph.builder import Builder
-from xpu_compiler.graph.functions import join_complex, on_real_parts, split_complex
 from xpu_compiler.graph.node import Node, Region
+from xpu_compiler.graph.scalar_functions import join_complex, on_real_parts, split_complex
 from xpu_compiler.sizes import Shape, Size
 
 

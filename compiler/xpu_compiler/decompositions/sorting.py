@@ -11,9 +11,9 @@ from xpu_compiler import sizes
 from xpu_compiler.decompositions.arrays import repeat, take_along
 from xpu_compiler.dtypes import I32
 from xpu_compiler.graph.builder import Builder
-from xpu_compiler.graph.functions import map_over, on_real_parts, scalar_region, split_complex
 from xpu_compiler.graph.node import Node, Region
 from xpu_compiler.graph.rewrite import remake
+from xpu_compiler.graph.scalar_functions import map_over, on_real_parts, scalar_region, split_complex
 from xpu_compiler.sizes import Size
 
 # A block's keys and positions stay in one work-group's registers.

@@ -10,8 +10,8 @@ from xpu_compiler.decompositions.scans import scan
 from xpu_compiler.decompositions.scatter import scatter
 from xpu_compiler.dtypes import arithmetic_type
 from xpu_compiler.graph.builder import Builder
-from xpu_compiler.graph.functions import combiner_kind, map_over, operation, scalar_region
 from xpu_compiler.graph.node import AxisMap, Node, Region, follows
+from xpu_compiler.graph.scalar_functions import combiner_kind, map_over, operation, scalar_region
 from xpu_compiler.graph.simplify import identity_of, is_constant
 from xpu_compiler.sizes import Size
 

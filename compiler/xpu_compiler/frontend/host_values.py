@@ -6,10 +6,10 @@ from typing import Any
 
 from xpu_compiler import sizes
 from xpu_compiler.dtypes import BOOL, DType
-from xpu_compiler.fusion.access import layout_sources
-from xpu_compiler.fusion.index import Index
+from xpu_compiler.graph.index import Index
 from xpu_compiler.graph.node import Node
 from xpu_compiler.graph.simplify import is_constant
+from xpu_compiler.graph.trace import layout_sources
 from xpu_compiler.sizes import Size
 
 

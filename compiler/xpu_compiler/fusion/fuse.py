@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from xpu_compiler import sizes
 from xpu_compiler.fusion.group import Group, anchor_of, group_of
 from xpu_compiler.fusion.merging import merged
-from xpu_compiler.fusion.placement import ANCHORS, is_opaque, place, typical_count
+from xpu_compiler.fusion.placement import place
 from xpu_compiler.fusion.two_way import merged_both_ways, sums_down_columns
-from xpu_compiler.graph.node import Node, Region, storage_of
+from xpu_compiler.graph.kinds import role_of
+from xpu_compiler.graph.node import Node, Region, storage_of, typical_count
 from xpu_compiler.target import Target
 
 Step = Group | Node
@@ -88,9 +89,9 @@ def fuse(region: Region, target: Target) -> list[Step]:
     last_effect: list[_Vertex] = []  # nothing moves before one: it may set or check a size
 
     for node in nodes:
-        if is_opaque(node) or node.op in ("literal", "empty"):
+        if role_of(node) == "opaque" or node.op in ("literal", "empty"):
             step: Step = node
-        elif node.op in ANCHORS or (node in placement.computed and node.op not in ("parameter", "result")):
+        elif role_of(node) == "anchor" or (node in placement.computed and node.op not in ("parameter", "result")):
             step = group_of(node, placement.stored)
         else:
             continue
@@ -156,7 +157,7 @@ def _sink_sources(steps: list[Step]) -> list[Step]:
     for step in steps:
         inputs = inputs_of(step)
         values = list(step.outputs) if isinstance(step, Group) else step.values
-        if not inputs and len(values) == 1 and not (isinstance(step, Node) and is_opaque(step)):
+        if not inputs and len(values) == 1 and not (isinstance(step, Node) and role_of(step) == "opaque"):
             waiting[values[0]] = step
         else:
             ordered += [*(waiting.pop(x) for x in inputs if x in waiting), step]

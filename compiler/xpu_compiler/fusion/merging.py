@@ -3,14 +3,15 @@
 from collections.abc import Iterable, Iterator
 
 from xpu_compiler import sizes
-from xpu_compiler.fusion import index
-from xpu_compiler.fusion.access import Read
 from xpu_compiler.fusion.group import Group
-from xpu_compiler.fusion.index import Index, Var
-from xpu_compiler.fusion.placement import typical_count
+from xpu_compiler.graph import index
+from xpu_compiler.graph.access import Read
+from xpu_compiler.graph.index import Index, Var
+from xpu_compiler.graph.kinds import anchor_rule
+from xpu_compiler.graph.node import typical_count
 
 # Build time grows faster than a kernel does, and arguments have a device limit.
-_MAX_COST = {"elementwise": 400, "reduction": 240, "gemm": 100, "scan": 100, "attention": 200}
+_MAX_ELEMENTWISE_COST = 400
 _MAX_ARRAYS = 32
 _MAX_ANCHORS = 4
 _MAX_ROW_COST = 64  # work on a reduction's results is repeated by every lane of the row
@@ -95,13 +96,18 @@ def _overloads_product(group: Group) -> bool:
     return sum(x.dtype.itemsize for x in streamed) >= 2 * node.operands[0].dtype.itemsize
 
 
+def _joined_by(group: Group) -> str:
+    return anchor_rule(group.anchors[0]).joined_by if group.anchors else "anything"
+
+
 def _union(host: Group, guest: Group) -> Group | None:
     if (union := joined(host, guest)) is None or (host.kind == "gemm" and _overloads_product(union)):
         return None
     arrays = {read.node for read in union.loads}
-    if union.cost > _MAX_COST[host.kind] or len(arrays) > _MAX_ARRAYS or len(union.anchors) > _MAX_ANCHORS:
+    most_cost = anchor_rule(host.anchors[0]).most_cost if host.anchors else _MAX_ELEMENTWISE_COST
+    if union.cost > most_cost or len(arrays) > _MAX_ARRAYS or len(union.anchors) > _MAX_ANCHORS:
         return None
-    if host.kind == "reduction":
+    if _joined_by(host) == "rows":
         return union if _suits_reduction(union) else None
     # Only a reduction can compute members before its anchor.
     return None if union.upstream(union.anchors) else union
@@ -126,9 +132,9 @@ def _suits_reduction(group: Group) -> bool:
 
 
 def merged(first: Group, second: Group) -> Group | None:
-    if not first.axes or not second.axes:
+    if "nothing" in (_joined_by(first), _joined_by(second)):
         return None
-    if first.kind == second.kind == "reduction":
+    if _joined_by(first) == _joined_by(second) == "rows":
         return _union(first, second) if first.axes == second.axes else None
     if first.kind == second.kind == "attention":  # the gradients of keys and of values share their scores
         alike = (first.axes, first.inner) == (second.axes, second.inner) and len(first.anchors + second.anchors) == 2
@@ -138,7 +144,7 @@ def merged(first: Group, second: Group) -> Group | None:
     if guest.kind != "elementwise":
         return None
     connected = any(read.node in host.members for read in guest.loads)
-    if host.kind not in ("elementwise", "reduction") and not connected:
+    if _joined_by(host) == "results" and not connected:
         return None
     for value in dict.fromkeys(_placements(host, guest)):
         per_row = host.kind == "reduction" and host.axes[1] not in value.variables()

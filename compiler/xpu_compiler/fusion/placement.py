@@ -6,24 +6,13 @@ from typing import NamedTuple
 
 from xpu_compiler import sizes
 from xpu_compiler.dtypes import TUPLE
-from xpu_compiler.fusion import index
-from xpu_compiler.fusion.access import LAYOUT_RULES, Trace
-from xpu_compiler.graph.node import Node, Region, keeps_order, storage_of, users_of
-from xpu_compiler.passes.dots import dot_extents
+from xpu_compiler.graph import index
+from xpu_compiler.graph.kinds import cost_of, role_of
+from xpu_compiler.graph.loops import dot_extents
+from xpu_compiler.graph.node import Node, Region, keeps_order, storage_of, typical_count, users_of
+from xpu_compiler.graph.trace import Trace
 from xpu_compiler.target import Target
 
-# Their schedules compute their operands in place. A node of type TUPLE that is not listed takes stored arrays.
-ANCHORS = {"reduce", "fold", "dot", "attention", "update", "scatter", "scan", "sort", "fft"}
-GIVEN = frozenset({"parameter", "literal", "empty", "result"})
-_GENERATED = frozenset({"constant", "size", "iota"})
-
-_COSTS = {
-    **dict.fromkeys(("view", "reshape", "constant", "size", "bitcast"), 0),
-    **dict.fromkeys(("divide", "sqrt", "rsqrt", "gather", "pad", "concatenate"), 4),
-    **dict.fromkeys(("exponential", "log", "logistic", "tanh", "erf"), 14),
-    **dict.fromkeys(("power", "sine", "cosine", "tan", "atan2", "cbrt", "remainder"), 30),
-    **dict.fromkeys(("exponential_minus_one", "log_plus_one"), 20),
-}
 _MAX_COST = 160
 _MAX_DEPTH = 60
 _MAX_ARRAYS = 16
@@ -32,18 +21,6 @@ _MAX_BROADCAST_COST = 12
 _MAX_PROLOGUE_COST = 3
 _MAX_PROLOGUE_REUSE = 256  # a prologue runs again for each tile along the other operand
 _NEGLIGIBLE_COUNT = 1024  # recomputing so few elements is cheaper than a launch
-
-
-def cost_of(node: Node) -> int:
-    return _COSTS.get(node.op, 1)
-
-
-def is_opaque(node: Node) -> bool:
-    return node.dtype is TUPLE and node.op not in ANCHORS
-
-
-def typical_count(node: Node) -> int:
-    return max(sizes.typical(node.count), 1)
 
 
 @dataclass
@@ -62,7 +39,7 @@ class _Tree(NamedTuple):
 
 def _is_negligible(node: Node, tree: _Tree) -> bool:
     """What follows an anchor takes no launch to store; recomputed, a residual stream would grow with each layer."""
-    return typical_count(node) <= _NEGLIGIBLE_COUNT and not any(array.op in ANCHORS for array in tree.traffic)
+    return typical_count(node) <= _NEGLIGIBLE_COUNT and not any(role_of(array) == "anchor" for array in tree.traffic)
 
 
 def _is_compact(node: Node, tree: _Tree) -> bool:
@@ -101,7 +78,7 @@ class _Placer:
         node = source = storage_of(node)
         while source.op in ("view", "reshape"):
             source = source.operands[0]
-        if source.op in _GENERATED or typical_count(source) < typical_count(node):
+        if role_of(source) == "generated" or typical_count(source) < typical_count(node):
             self.placement.computed.setdefault(node, reason)
         else:
             self.store(node, reason)
@@ -114,7 +91,7 @@ class _Placer:
         trees = [self.tree(operand) for operand in dict.fromkeys(node.operands)]
         traffic: dict[Node, float] = {}
         for operand, tree in zip(dict.fromkeys(node.operands), trees):
-            share = min(typical_count(operand) / typical_count(node), 1) if node.op in LAYOUT_RULES else 1
+            share = min(typical_count(operand) / typical_count(node), 1) if role_of(node) == "layout" else 1
             for array, nbytes in tree.traffic.items():
                 traffic[array] = max(traffic.get(array, 0), nbytes * share)
         depth = 1 + max((tree.depth for tree in trees), default=0)
@@ -176,7 +153,7 @@ def _is_epilogue(node: Node, epilogues: set[Node]) -> bool:
         return len(node.operands[0].operands) > 1 and node is node.operands[0].results[-1]
     if node.op == "dot":
         return True
-    pointwise = node.op not in ANCHORS and node.op not in ("gather", "pad", "concatenate") and node.dtype is not TUPLE
+    pointwise = role_of(node) == "elementwise" or node.op in ("view", "reshape")
     return pointwise and any(x in epilogues and x.count == node.count for x in node.operands)
 
 
@@ -185,19 +162,19 @@ def _transposes_product(node: Node, placer: _Placer, users: Mapping[Node, Sequen
     if node.op != "view" or node not in placer.epilogues or keeps_order(node):
         return False
     (x,) = node.operands
-    pointwise = all(user.op not in ANCHORS and user.op not in (*LAYOUT_RULES, "scores") for user in users[node])
+    pointwise = all(role_of(user) not in ("anchor", "layout", "product") for user in users[node])
     return x in placer.placement.stored and len(users[x]) == 1 and pointwise
 
 
 def place(region: Region, nodes: Sequence[Node], target: Target) -> Placement:
     placer = _Placer(target)
     for node in nodes:
-        if node.op in GIVEN or node.op in ANCHORS:
+        if role_of(node) in ("given", "anchor"):
             placer.placement.stored.add(node)
     for output in region.outputs:
         placer.require_in_memory(output, "it is a result")
     for node in nodes:
-        for operand in node.operands if is_opaque(node) else node.operands[: node.attrs.get("in_place", 0)]:
+        for operand in node.operands if role_of(node) == "opaque" else node.operands[: node.attrs.get("in_place", 0)]:
             placer.require_in_memory(operand, f"`{node.op}` takes it from memory")
 
     users = users_of(nodes)

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from xpu_compiler import sizes
-from xpu_compiler.fusion import index
 from xpu_compiler.fusion.group import Group
 from xpu_compiler.fusion.merging import is_single_pass, joined, moved, runs_along_columns
+from xpu_compiler.graph import index
 from xpu_compiler.graph.node import Node
 from xpu_compiler.target import Target
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from xpu_compiler.graph.builder import Builder
-from xpu_compiler.graph.functions import scalar_region
 from xpu_compiler.graph.node import Node, Region
+from xpu_compiler.graph.scalar_functions import scalar_region
 
 
 def _form(node: Node, function: Region) -> Any:

@@ -1,32 +1,4 @@
-"""The graph: immutable nodes in regions.
-
-Every StableHLO op is imported as a composition of these. `maps` says, for each dimension of an operand, which
-position a result index reads: `offset + sum(index[axis] * step)`.
-
-| Family | Op | Operands | Attributes |
-|---|---|---|---|
-| source | parameter, empty | | |
-| | constant | | `value`: a NumPy scalar, the same everywhere |
-| | literal | | `data`: a NumPy array |
-| | size | | `value`: a size, as a scalar |
-| | iota | | `axis` |
-| elementwise | see `codegen.elementwise` | all of the result's shape | |
-| layout | view | x | `maps`; it is broadcast, transpose, slice, reverse and sliding window |
-| | gather | x, starts of the result's shape | `maps`; `limits`: for each start, its dimension and its clamp |
-| | reshape | x | |
-| | pad | x, a scalar | `low`, `interior` |
-| | concatenate | pieces | `axis` |
-| anchor | reduce | x | `kind` (a commutative op); `rank`: how many trailing axes go |
-| | fold | arrays, then scalar inits | `combiner`: a region; `rank`; `idempotent`: inits may count twice |
-| | dot | [batch, m, k], [batch, k, n] | `batch_rank`, `contracted_rank`, `allow_tf32` |
-| | attention | scores, perhaps values | see `passes.attention` |
-| | update | x, new values, scalar starts | `in_place`: how many leading operands become its values |
-| | scatter | targets, slots, updates | see `decompositions.scatter` |
-| | scan | arrays | `combiner`, `axis`, `reverse` |
-| | sort | arrays | `comparator`; it orders each `block` of the last axis; `merging` ends a bitonic merge |
-| | fft | real parts, imaginary parts, roots of unity | `sign`, `radices`; the result has both parts on a further axis |
-| opaque | see `planning.opaque` | stored arrays | |
-"""
+"""The graph: immutable nodes in regions. `kinds` has the table of what a node can be."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
@@ -141,6 +113,10 @@ def all_nodes(region: Region) -> Iterator[Node]:
 
 def type_text(dtype: DType, shape: Shape) -> str:
     return f"{dtype.mlir}[{','.join(str(size) if isinstance(size, int) else '?' for size in shape)}]"
+
+
+def typical_count(node: Node) -> int:
+    return max(sizes.typical(node.count), 1)
 
 
 def keeps_order(node: Node) -> bool:

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from xpu_compiler import sizes
 from xpu_compiler.graph.builder import Builder
+from xpu_compiler.graph.loops import dot_extents
 from xpu_compiler.graph.node import Node, Region, follows, storage_of
 from xpu_compiler.graph.rewrite import Rule
-from xpu_compiler.passes.dots import dot_extents
-from xpu_compiler.schedules.matrix_unit import uses_matrix_unit
 from xpu_compiler.sizes import Size
 from xpu_compiler.target import Target
 
@@ -52,7 +51,7 @@ class _Aligner:
         if node.op != "dot" or min(map(sizes.typical, dot_extents(node)[1:])) < _LEAST_SIDE:
             return None
         (lhs, rhs), batch_rank, summed_rank = operands, node.attrs["batch_rank"], node.attrs["contracted_rank"]
-        if not uses_matrix_unit(self._target, lhs.dtype, node.attrs["allow_tf32"]):
+        if not self._target.has_matrix_unit_for(lhs.dtype, node.attrs["allow_tf32"]):
             return None
         contiguous = [_beneath_transpose(x)[1][-1] for x in operands]
         left, right = ({axis: _excess(x.shape[axis])} for x, axis in zip(operands, contiguous))

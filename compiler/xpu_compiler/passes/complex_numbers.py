@@ -12,9 +12,9 @@ from xpu_compiler.dtypes import BOOL, I32, TUPLE, DType
 from xpu_compiler.errors import UnsupportedError
 from xpu_compiler.graph.builder import Builder, Symbols
 from xpu_compiler.graph.expression import Expression
-from xpu_compiler.graph.functions import operation, part_type
 from xpu_compiler.graph.node import AxisMap, Node, Region, all_nodes, follows
 from xpu_compiler.graph.rewrite import inline, map_regions
+from xpu_compiler.graph.scalar_functions import operation, part_type
 from xpu_compiler.sizes import Shape
 
 _Type = tuple[DType, Shape]

@@ -2,27 +2,11 @@
 
 from collections.abc import Sequence
 
-from xpu_compiler import sizes
-from xpu_compiler.dtypes import BF16, F16, F32, I8, I32, SIGNED, UNSIGNED, DType, arithmetic_type
+from xpu_compiler.dtypes import BF16, F16, F32, I8, I32, DType, accumulator_type, arithmetic_type
 from xpu_compiler.graph.builder import Builder
+from xpu_compiler.graph.loops import dot_extents
 from xpu_compiler.graph.node import Node, Region
 from xpu_compiler.graph.rewrite import Rule
-from xpu_compiler.sizes import Size
-
-
-def dot_extents(node: Node) -> tuple[Size, Size, Size, Size]:
-    """Batch, m, n and k."""
-    lhs = node.operands[0]
-    batch_rank, kept_rank = node.attrs["batch_rank"], lhs.rank - node.attrs["contracted_rank"]
-    parts = (lhs.shape[:batch_rank], lhs.shape[batch_rank:kept_rank], node.shape[kept_rank:], lhs.shape[kept_rank:])
-    batch, m, n, k = map(sizes.product, parts)
-    return batch, m, n, k
-
-
-def accumulator_type(dtype: DType) -> DType:
-    if dtype.is_float:
-        return arithmetic_type(dtype)
-    return (UNSIGNED if dtype.kind == "unsigned" else SIGNED)[max(dtype.bits, 32)]
 
 
 def _operand_type(lhs: DType, rhs: DType, result: DType) -> DType:

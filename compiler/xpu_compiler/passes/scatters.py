@@ -14,9 +14,9 @@ from xpu_compiler.decompositions.scatter import scatter
 from xpu_compiler.decompositions.sorting import sort
 from xpu_compiler.dtypes import BOOL, F32, I32, U32, DType, arithmetic_type
 from xpu_compiler.graph.builder import Builder
-from xpu_compiler.graph.functions import combiner_kind, operation, scalar_region
 from xpu_compiler.graph.node import AxisMap, Node, Region, follows
 from xpu_compiler.graph.rewrite import Rule, inline
+from xpu_compiler.graph.scalar_functions import combiner_kind, operation, scalar_region
 from xpu_compiler.target import Target
 
 _MAX_WALKED_UPDATES = 16

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from xpu_compiler import sizes
 from xpu_compiler.dtypes import BF16, F16, F32, F64, TUPLE
-from xpu_compiler.fusion import index
-from xpu_compiler.fusion.access import LAYOUT_RULES, Trace, beneath_views, product_operands
-from xpu_compiler.fusion.index import Index, Position, Var, flatten, unflatten
-from xpu_compiler.fusion.placement import ANCHORS, GIVEN
+from xpu_compiler.graph import index
+from xpu_compiler.graph.access import beneath_views
+from xpu_compiler.graph.index import Index, Position, Var, flatten, unflatten
+from xpu_compiler.graph.kinds import role_of
+from xpu_compiler.graph.loops import dot_extents, product_operands
 from xpu_compiler.graph.node import Node, Region, users_of
-from xpu_compiler.passes.dots import dot_extents
-from xpu_compiler.schedules.matrix import uses_matrix_unit
+from xpu_compiler.graph.trace import Trace
 from xpu_compiler.sizes import Shape, Size
 from xpu_compiler.target import Target
 
@@ -79,15 +79,14 @@ def _makes_scores(node: Node, target: Target) -> bool:
     dtype, (few, many) = node.operands[0].dtype, sorted(map(sizes.typical, (m, n)))
     # In decoding a tile has few real rows, and one program reads all of a head's keys.
     fills_device = many <= _LONG_CONTEXT or 4 * sizes.typical(batch) >= target.compute_units
-    decodes = many >= 4 * _LEAST_LENGTH and fills_device and uses_matrix_unit(target, dtype)
+    decodes = many >= 4 * _LEAST_LENGTH and fills_device and target.has_matrix_unit_for(dtype)
     return dtype in (F16, BF16, F32) and _fits_a_tile(k) and (few >= _LEAST_LENGTH or decodes)
 
 
 def _is_pointwise(node: Node) -> bool:
     if node.op in ("view", "reshape"):
         return node.count == node.operands[0].count
-    excluded = node.op in ANCHORS or node.op in GIVEN or node.op in LAYOUT_RULES or node.op == "bitcast"
-    return not excluded and node.dtype not in (TUPLE, F64)
+    return role_of(node) in ("elementwise", "generated") and node.op != "bitcast" and node.dtype is not F64
 
 
 def _products_behind(node: Node, target: Target) -> list[Node]:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from xpu_compiler import payload, sizes
+from xpu_compiler import sizes
 from xpu_compiler.dtypes import BY_NAME
 from xpu_compiler.errors import CompileError
 from xpu_compiler.graph.node import Node, type_text
 from xpu_compiler.payload_format import malformed
+from xpu_compiler.planning import payloads
 from xpu_compiler.planning.opaque import opaque
 from xpu_compiler.planning.planner import RegionPlan
 from xpu_compiler.program import ArrayType, Call, Check, Program
@@ -16,7 +17,9 @@ from xpu_compiler.program import ArrayType, Call, Check, Program
 def _call(plan: RegionPlan, node: Node) -> None:
     types = [ArrayType(x.dtype.name, tuple(map(sizes.formula, x.shape))) for x in node.operands]
     try:
-        program = payload.compile_payload(node.attrs["payload"], plan.planner.target, types)
+        program = payloads.payload_program(
+            node.attrs["payload"], plan.planner.target, types, plan.planner.compile_module
+        )
         checks = list(_result_checks(program, node))
     except CompileError as error:
         raise type(error)(f"{error}\nThe kernel is called at {node.origin.line or 'an unknown line'}.") from None

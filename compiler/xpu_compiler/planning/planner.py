@@ -5,15 +5,17 @@ import itertools
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from xpu_compiler import sizes
+from xpu_compiler import checking, sizes
 from xpu_compiler.codegen.job import Job
 from xpu_compiler.codegen.size_class import SizeClass
 from xpu_compiler.fusion.fuse import fuse, inputs_of
 from xpu_compiler.fusion.group import Group
+from xpu_compiler.fusion.verify import verify_steps
 from xpu_compiler.graph.builder import Symbols
 from xpu_compiler.graph.node import Node, Region, storage_of
 from xpu_compiler.kernel import Options
 from xpu_compiler.planning.group_symbols import symbols_of
+from xpu_compiler.planning.payloads import CompileModule
 from xpu_compiler.planning.repeats import structure_of, with_buffers
 from xpu_compiler.planning.shared_sizes import with_shared_sizes
 from xpu_compiler.planning.side_by_side import side_by_side
@@ -32,8 +34,15 @@ class Planner:
     """What the regions of one program share."""
 
     def __init__(
-        self, target: Target, options: Options, symbols: Symbols, parameter_count: int, donated: Collection[int]
+        self,
+        target: Target,
+        options: Options,
+        symbols: Symbols,
+        parameter_count: int,
+        donated: Collection[int],
+        compile_module: CompileModule,
     ) -> None:
+        self.compile_module = compile_module  # for a custom call
         self.target = target
         self.options = options
         self.symbols = symbols
@@ -61,6 +70,8 @@ class Planner:
         plan = RegionPlan(self, dict(zip(region.parameters, parameters, strict=True)), borrowed, outputs)
         plan.results = {node: i for i, node in reversed(list(enumerate(outputs)))} if is_main else {}
         steps = fuse(region, self.target)
+        if checking.is_on():
+            verify_steps(region, steps)
         self.steps += steps
         plan.run(steps)
         if self.target.family == "gpu":

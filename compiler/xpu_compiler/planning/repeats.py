@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from xpu_compiler.fusion.group import Group
-from xpu_compiler.fusion.index import Index, Var
 from xpu_compiler.graph.builder import hashable
+from xpu_compiler.graph.index import Index, Var
 from xpu_compiler.graph.node import Node
 from xpu_compiler.program import Allocate, Assign, Candidates, Command, Copy, Fill, Launch, Pointer, Release
 

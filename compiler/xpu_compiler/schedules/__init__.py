@@ -1,3 +1,3 @@
-"""Schedules, a module for each workload and family. Importing a module registers its schedules."""
+"""Schedules, a folder for each family. Importing one registers its schedules."""
 
-from xpu_compiler.schedules import attention, cpu, elementwise, fft, gemm, reduction, scan, scatter, sort  # noqa: F401
+from xpu_compiler.schedules import cpu, gpu  # noqa: F401

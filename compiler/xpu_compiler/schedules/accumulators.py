@@ -6,12 +6,12 @@ from xpu_compiler.codegen import elementwise
 from xpu_compiler.codegen.index_writer import Masks
 from xpu_compiler.codegen.source import Source, Tile, TileShape
 from xpu_compiler.codegen.writer import KernelWriter
-from xpu_compiler.dtypes import BOOL, I32, SMALL_FLOATS, DType
-from xpu_compiler.fusion.group import Group, anchor_of, reduced_operands, reduced_position
-from xpu_compiler.fusion.index import Var
+from xpu_compiler.dtypes import BOOL, I32, SMALL_FLOATS, DType, accumulator_type
+from xpu_compiler.fusion.group import Group, anchor_of
+from xpu_compiler.graph.index import Var
+from xpu_compiler.graph.loops import reduced_operands, reduced_position
 from xpu_compiler.graph.node import Node
 from xpu_compiler.graph.simplify import identity_of
-from xpu_compiler.passes.dots import accumulator_type
 
 
 def state_type(dtype: DType) -> DType:

@@ -10,9 +10,9 @@ from xpu_compiler.codegen import elementwise
 from xpu_compiler.codegen.source import Tile
 from xpu_compiler.codegen.writer import KernelWriter
 from xpu_compiler.dtypes import F32, U32, U64
-from xpu_compiler.fusion import index
-from xpu_compiler.fusion.group import line_position
-from xpu_compiler.fusion.index import Index, Var
+from xpu_compiler.graph import index
+from xpu_compiler.graph.index import Index, Var
+from xpu_compiler.graph.loops import line_position
 from xpu_compiler.graph.node import Node
 from xpu_compiler.program import Scalar
 

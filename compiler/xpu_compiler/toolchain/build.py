@@ -22,19 +22,6 @@ from xpu_compiler.toolchain.progress import progress
 
 __all__ = ["Binary", "Builder", "kernel_key"]
 
-_CODE_SHAPING_FILES = (
-    "messages.py",
-    "cpu.py",
-    "cpu_math.py",
-    "cpu_prefetch.py",
-    "cpu_strides.py",
-    "triton_backend.py",
-    "math_library.py",
-    "llvm_rewrites.py",
-    "xe.py",
-    "xe_packed_dots.py",
-    "xe_rewrites.py",
-)
 _SHARED_POOL = Pool()
 _OP_CAPABILITY, _FLOAT64 = 2 << 16 | 17, 10
 
@@ -48,8 +35,8 @@ def _toolchain_version() -> str:
     digest = hashlib.sha256(Path(triton.origin).read_bytes())
     for library in sorted(Path(triton.origin).parent.glob("_C/libtriton*.so")):
         digest.update(str(library.stat().st_size).encode())
-    for name in _CODE_SHAPING_FILES:
-        digest.update(Path(__file__).with_name(name).read_bytes())
+    for source in sorted(Path(__file__).parent.rglob("*.py")):
+        digest.update(source.read_bytes())
     return digest.hexdigest()
 
 

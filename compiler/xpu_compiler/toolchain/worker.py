@@ -4,8 +4,9 @@ import os
 import signal
 import sys
 
-from xpu_compiler.toolchain import messages, triton_backend
+from xpu_compiler.toolchain import messages
 from xpu_compiler.toolchain.messages import Reply
+from xpu_compiler.toolchain.triton import backend as triton_backend
 
 # Ends a hung worker whose parent was killed. A live parent gives up sooner.
 _ORPHAN_SECONDS = 900

@@ -10,8 +10,8 @@ from jaxlib.mlir.dialects import stablehlo
 from xpu_compiler.dtypes import F32, SIGNED, UNSIGNED, arithmetic_type
 from xpu_compiler.frontend.op import Op, rule
 from xpu_compiler.graph.builder import Builder
-from xpu_compiler.graph.functions import map_over
 from xpu_compiler.graph.node import Node
+from xpu_compiler.graph.scalar_functions import map_over
 
 _DIRECT = """
     abs add and atan2 cbrt ceil complex cosine count_leading_zeros divide exponential exponential_minus_one floor fma

@@ -6,8 +6,8 @@ from xpu_compiler.decompositions.arrays import move_back
 from xpu_compiler.decompositions.fourier import transform
 from xpu_compiler.dtypes import C64, C128, F32
 from xpu_compiler.frontend.op import Op, rule
-from xpu_compiler.graph.functions import conjugate, split_complex
 from xpu_compiler.graph.node import Node
+from xpu_compiler.graph.scalar_functions import conjugate, split_complex
 
 
 @rule("stablehlo.fft")

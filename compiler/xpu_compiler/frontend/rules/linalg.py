@@ -9,8 +9,8 @@ from xpu_compiler.decompositions import linalg
 from xpu_compiler.dtypes import arithmetic_type
 from xpu_compiler.errors import CompileError
 from xpu_compiler.frontend.op import Op, rule
-from xpu_compiler.graph.functions import conjugate
 from xpu_compiler.graph.node import Node
+from xpu_compiler.graph.scalar_functions import conjugate
 
 
 def _widened(op: Op, x: Node, least_rank: int = 2) -> Node:

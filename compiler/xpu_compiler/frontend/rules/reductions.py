@@ -7,8 +7,8 @@ from jaxlib.mlir.dialects import stablehlo
 from xpu_compiler.frontend.op import Op, rule
 from xpu_compiler.graph.builder import Builder
 from xpu_compiler.graph.extremes import order_free_extreme
-from xpu_compiler.graph.functions import combiner_kind
 from xpu_compiler.graph.node import Node, Region
+from xpu_compiler.graph.scalar_functions import combiner_kind
 from xpu_compiler.graph.simplify import is_constant
 
 

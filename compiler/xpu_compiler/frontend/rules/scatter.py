@@ -12,8 +12,8 @@ from xpu_compiler.dtypes import BOOL, I64, DType
 from xpu_compiler.frontend.op import Op, rule
 from xpu_compiler.frontend.rules.indexing import index_components
 from xpu_compiler.graph.builder import Builder
-from xpu_compiler.graph.functions import map_over
 from xpu_compiler.graph.node import AxisMap, Node, follows
+from xpu_compiler.graph.scalar_functions import map_over
 from xpu_compiler.sizes import Size
 
 

@@ -9,8 +9,8 @@ from xpu_compiler.dtypes import I32
 from xpu_compiler.frontend.op import Op, rule
 from xpu_compiler.frontend.rules.elementwise import total_order_key
 from xpu_compiler.graph.builder import Builder
-from xpu_compiler.graph.functions import scalar_region
 from xpu_compiler.graph.node import Node, Region
+from xpu_compiler.graph.scalar_functions import scalar_region
 from xpu_compiler.sizes import Size
 
 

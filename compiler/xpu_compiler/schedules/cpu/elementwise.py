@@ -7,9 +7,9 @@ from xpu_compiler import sizes
 from xpu_compiler.codegen.job import Job
 from xpu_compiler.codegen.writer import KernelWriter, is_always_valid
 from xpu_compiler.dtypes import BOOL
-from xpu_compiler.fusion import index
-from xpu_compiler.fusion.access import Read
-from xpu_compiler.fusion.index import Var, unflatten
+from xpu_compiler.graph import index
+from xpu_compiler.graph.access import Read
+from xpu_compiler.graph.index import Var, unflatten
 from xpu_compiler.program import Command, Launch
 from xpu_compiler.schedules.cpu import panels
 from xpu_compiler.schedules.cpu.loops import (
@@ -24,7 +24,7 @@ from xpu_compiler.schedules.cpu.loops import (
 )
 from xpu_compiler.schedules.cpu.prefetching import STREAMING, Ahead
 from xpu_compiler.schedules.cpu.strides import WIDEST_STEP, ShufflingWriter
-from xpu_compiler.schedules.elementwise import Split, element_of, transposed_split, without_kernel, write_body
+from xpu_compiler.schedules.gpu.elementwise import Split, element_of, transposed_split, without_kernel, write_body
 from xpu_compiler.schedules.table import schedule
 
 _TILE_SIDE = 256

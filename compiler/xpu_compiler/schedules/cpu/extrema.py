@@ -6,7 +6,7 @@ from xpu_compiler.codegen import elementwise
 from xpu_compiler.codegen.source import Source, Tile
 from xpu_compiler.codegen.writer import KernelWriter
 from xpu_compiler.dtypes import SIGNED
-from xpu_compiler.fusion.index import Var
+from xpu_compiler.graph.index import Var
 from xpu_compiler.graph.node import Node
 from xpu_compiler.graph.simplify import identity_of
 from xpu_compiler.schedules.accumulators import Accumulator, accumulator_for

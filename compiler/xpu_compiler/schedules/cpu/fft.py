@@ -11,7 +11,7 @@ from xpu_compiler.codegen.writer import KernelWriter
 from xpu_compiler.program import Command
 from xpu_compiler.schedules.butterflies import Complex, butterfly, load_input, load_result, store_result
 from xpu_compiler.schedules.cpu.loops import LANES, launch
-from xpu_compiler.schedules.fft import in_registers
+from xpu_compiler.schedules.gpu.fft import in_registers
 from xpu_compiler.schedules.table import schedule
 
 

@@ -8,19 +8,18 @@ from xpu_compiler import sizes
 from xpu_compiler.codegen import elementwise
 from xpu_compiler.codegen.job import Job
 from xpu_compiler.codegen.writer import KernelWriter
-from xpu_compiler.fusion import index
-from xpu_compiler.fusion.access import Read
-from xpu_compiler.fusion.group import dot_positions
-from xpu_compiler.fusion.index import Digit, Position, Var, extent_of
 from xpu_compiler.fusion.merging import runs_along
-from xpu_compiler.fusion.placement import typical_count
-from xpu_compiler.graph.node import Node
+from xpu_compiler.graph import index
+from xpu_compiler.graph.access import Read
+from xpu_compiler.graph.index import Digit, Position, Var, extent_of
+from xpu_compiler.graph.loops import dot_positions
+from xpu_compiler.graph.node import Node, typical_count
 from xpu_compiler.program import Command, Launch
 from xpu_compiler.schedules.cpu import panels
 from xpu_compiler.schedules.cpu.loops import LANES, blocks, clamp, launch, shuffles_quickly, sweep, whole
 from xpu_compiler.schedules.cpu.prefetching import Ahead
 from xpu_compiler.schedules.cpu.strides import ShufflingWriter
-from xpu_compiler.schedules.elementwise import accesses
+from xpu_compiler.schedules.gpu.elementwise import accesses
 from xpu_compiler.schedules.table import schedule
 from xpu_compiler.sizes import Size
 

@@ -8,10 +8,10 @@ from xpu_compiler import sizes
 from xpu_compiler.codegen.index_writer import Masks
 from xpu_compiler.codegen.source import Tile
 from xpu_compiler.codegen.writer import KernelWriter
-from xpu_compiler.fusion import index
-from xpu_compiler.fusion.index import Index, Var
+from xpu_compiler.graph import index
+from xpu_compiler.graph.index import Index, Var
 from xpu_compiler.program import Launch
-from xpu_compiler.schedules.elementwise import accesses
+from xpu_compiler.schedules.gpu.elementwise import accesses
 from xpu_compiler.sizes import Size
 from xpu_compiler.target import Target
 

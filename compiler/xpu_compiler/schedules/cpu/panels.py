@@ -10,9 +10,9 @@ from xpu_compiler.codegen.index_writer import Masks
 from xpu_compiler.codegen.source import Source, Tile, tl_type
 from xpu_compiler.codegen.writer import KernelWriter
 from xpu_compiler.dtypes import BOOL, I32, DType
-from xpu_compiler.fusion.access import Trace
-from xpu_compiler.fusion.index import Position, Var
+from xpu_compiler.graph.index import Position, Var
 from xpu_compiler.graph.node import Node
+from xpu_compiler.graph.trace import Trace
 from xpu_compiler.program import Allocate, Command, Release
 from xpu_compiler.schedules.cpu.loops import (
     LANES,

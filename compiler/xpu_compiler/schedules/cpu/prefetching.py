@@ -10,8 +10,8 @@ from xpu_compiler.codegen.job import Job
 from xpu_compiler.codegen.source import Tile
 from xpu_compiler.codegen.writer import KernelWriter
 from xpu_compiler.dtypes import DType
-from xpu_compiler.fusion.index import Index, Loaded, Var
-from xpu_compiler.fusion.placement import typical_count
+from xpu_compiler.graph.index import Index, Loaded, Var
+from xpu_compiler.graph.node import typical_count
 from xpu_compiler.sizes import Size
 
 

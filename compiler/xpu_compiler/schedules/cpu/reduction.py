@@ -7,9 +7,9 @@ from xpu_compiler.codegen.index_writer import Masks
 from xpu_compiler.codegen.job import Job
 from xpu_compiler.codegen.source import Tile
 from xpu_compiler.codegen.writer import KernelWriter
-from xpu_compiler.fusion import index
-from xpu_compiler.fusion.index import Var
 from xpu_compiler.fusion.merging import is_single_pass, runs_along_columns
+from xpu_compiler.graph import index
+from xpu_compiler.graph.index import Var
 from xpu_compiler.graph.node import Node
 from xpu_compiler.program import Allocate, Command, Launch, Release
 from xpu_compiler.schedules.accumulators import Accumulator, passes_of

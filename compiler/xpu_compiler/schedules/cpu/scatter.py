@@ -7,7 +7,7 @@ from xpu_compiler.codegen.job import Job
 from xpu_compiler.codegen.writer import KernelWriter
 from xpu_compiler.program import Command
 from xpu_compiler.schedules.cpu import loops
-from xpu_compiler.schedules.scatter import apply_updates, window_offset
+from xpu_compiler.schedules.gpu.scatter import apply_updates, window_offset
 from xpu_compiler.schedules.table import schedule
 
 

@@ -8,7 +8,7 @@ from xpu_compiler.codegen.job import Job
 from xpu_compiler.codegen.source import Tile
 from xpu_compiler.codegen.writer import KernelWriter
 from xpu_compiler.dtypes import BOOL, I8
-from xpu_compiler.fusion.group import line_position
+from xpu_compiler.graph.loops import line_position
 from xpu_compiler.graph.node import Region
 from xpu_compiler.program import Allocate, Command, Release
 from xpu_compiler.schedules.cpu.loops import LANES, launch

@@ -6,7 +6,7 @@ from xpu_compiler.codegen import elementwise
 from xpu_compiler.codegen.index_writer import Masks
 from xpu_compiler.codegen.source import Tile
 from xpu_compiler.dtypes import BOOL, I32, DType
-from xpu_compiler.fusion.index import Index
+from xpu_compiler.graph.index import Index
 from xpu_compiler.schedules.cpu.loops import LANES, shuffles_quickly
 from xpu_compiler.schedules.cpu.prefetching import PrefetchingWriter
 

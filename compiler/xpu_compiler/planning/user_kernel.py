@@ -1,0 +1,203 @@
+"""Makes the `Program` that launches a user's own Triton kernel."""
+
+from collections.abc import Container, Mapping, Sequence
+from typing import TypeVar
+
+from xpu_compiler import dtypes, sizes
+from xpu_compiler import program as ops
+from xpu_compiler.errors import CompileError, UnsupportedError
+from xpu_compiler.kernel import Kernel, Parameter
+from xpu_compiler.launch_limits import check_options, most_warps
+from xpu_compiler.payload_format import Argument, Config, UserKernel, malformed
+from xpu_compiler.program import ArrayType, Command, Program
+from xpu_compiler.sizes import Size
+from xpu_compiler.target import Target
+
+POINTER_ALIGNMENT = 16
+
+# jax-triton's defaults.
+_NUM_WARPS, _NUM_STAGES, _THREADS_PER_WARP = 4, 3, 32
+
+_TRITON_TYPES = {
+    "bool": "i1",
+    **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": f"u{bits}" for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": f"fp{bits}" for bits in (16, 32, 64)},
+    "bfloat16": "bf16",
+    "float8_e4m3fn": "fp8e4nv",
+    "float8_e5m2": "fp8e5",
+}
+_DTYPES = {triton: dtypes.BY_NAME[name] for name, triton in _TRITON_TYPES.items()}
+
+_Item = TypeVar("_Item")
+
+
+def triton_type(dtype: str) -> str:
+    if dtype not in _TRITON_TYPES:
+        raise TypeError(f"Triton has no type for {dtype}. Pass the array as one of: {', '.join(_TRITON_TYPES)}.")
+    return _TRITON_TYPES[dtype]
+
+
+def launch_program(
+    kernel: UserKernel, values: Sequence[Size], parameters: Sequence[ArrayType], first_input: int, target: Target
+) -> Program:
+    """The kernel's inputs are `parameters[first_input:]`. `values` may use the symbols of any parameter."""
+    inputs = list(enumerate(parameters))[first_input:]
+    outputs = range(len(parameters), len(parameters) + len(kernel.outputs))
+    launcher = Launcher(kernel, values, inputs, outputs, target)
+    commands = launcher.commands(dying=range(len(parameters)), results={buffer: i for i, buffer in enumerate(outputs)})
+    return Program(
+        kernel.name,
+        tuple(parameters),
+        tuple((buffer, launcher.types[buffer]) for buffer in outputs),
+        tuple(commands),
+        buffer_count=outputs.stop,
+        symbol_count=sum(isinstance(dim, tuple) for parameter in parameters for dim in parameter.shape),
+    )
+
+
+def _item(items: Sequence[_Item], index: int, what: str) -> _Item:
+    if not 0 <= index < len(items):
+        raise malformed(f"it refers to {what} {index} of {len(items)}")
+    return items[index]
+
+
+class Launcher:
+    """The commands of one launch, over the caller's buffers."""
+
+    def __init__(
+        self,
+        kernel: UserKernel,
+        values: Sequence[Size],
+        inputs: Sequence[tuple[int, ArrayType]],
+        outputs: Sequence[int],
+        target: Target,
+    ) -> None:
+        self._kernel, self._values, self._outputs, self._target = kernel, values, outputs, target
+        self._sources = [buffer for buffer, _ in inputs]
+        self._inputs = list(self._sources)
+        self.types = dict(inputs)
+        self._nbytes = {}
+        for output, buffer in zip(kernel.outputs, outputs, strict=True):
+            if output.dtype not in _TRITON_TYPES:
+                raise malformed(f"an output has the type {output.dtype!r}")
+            shape = [self._value(index) for index in output.shape]
+            self.types[buffer] = ArrayType(output.dtype, tuple(map(sizes.formula, shape)))
+            self._nbytes[buffer] = sizes.formula(sizes.product(shape) * dtypes.BY_NAME[output.dtype].itemsize)
+            if output.alias is not None:
+                _item(inputs, output.alias, "input")
+                self._inputs[output.alias] = buffer  # The kernel may write it through either pointer.
+
+    def commands(self, dying: Container[int], results: Mapping[int, int]) -> list[Command]:
+        """An aliased input in `dying` is released, so that it may be written in place. `results` is by buffer."""
+        commands: list[Command] = [*self._range_checks()]
+        moves = {buffer: source for buffer, source in zip(self._inputs, self._sources, strict=True) if buffer != source}
+        if moves:
+            commands.append(ops.Share(tuple(moves), tuple(moves.values())))
+            commands += [ops.Release(old) for old in sorted({*moves.values()} - {*self._inputs}) if old in dying]
+        for buffer in self._outputs:
+            nbytes = self._nbytes[buffer]
+            commands.append(
+                ops.Own(buffer, nbytes) if buffer in moves else ops.Allocate(buffer, nbytes, result=results.get(buffer))
+            )
+
+        choices = tuple(map(self._launch, self._fitting_configs()))
+        if len(choices) == 1:
+            return [*commands, *choices[0]]
+        buffers = tuple((buffer, self.types[buffer]) for buffer in sorted({*self._inputs, *self._outputs}))
+        return [*commands, self._tuned_by_size(ops.Candidates(choices, buffers, always_tune=True))]
+
+    def _tuned_by_size(self, candidates: ops.Candidates) -> ops.Dispatch:
+        """Waits for a call, whose sizes the timing needs, and tunes again for a grid of another power of 4."""
+        programs = sizes.product(map(self._value, self._kernel.configs[0].grid))
+
+        def specialize(symbols: Sequence[int]) -> ops.Variant:
+            count = sizes.evaluate(programs, symbols.__getitem__)
+            low = 1 << (count.bit_length() - 1) // 2 * 2 if count > 0 else count
+            guard = sizes.all_of([sizes.less(low - 1, programs), sizes.less(programs, max(4 * low, low + 1))])
+            return ops.Variant(sizes.formula(guard), (candidates,))
+
+        dimensions = (size for _, array in candidates.buffers for size in array.shape)
+        return ops.Dispatch(specialize, sizes.symbols_in([*self._values, *map(sizes.from_formula, dimensions)]))
+
+    def _value(self, index: int) -> Size:
+        return _item(self._values, index, "value")
+
+    def _range_checks(self) -> list[ops.Check]:
+        """An integer that is too large for its parameter would otherwise lose its high bits."""
+        checks = []
+        for argument in self._kernel.arguments:
+            dtype = self._dtype(argument)
+            if argument.kind != "value" or not dtype.is_integer:
+                continue
+            value, (low, high) = self._value(argument.index), dtype.limits
+            name = f"{argument.name} of {self._kernel.name}"
+            advice = f"which does not fit in {dtype.name}. Annotate the parameter as tl.int64."
+            if isinstance(value, int):
+                if not low <= value <= high:
+                    raise CompileError(f"The argument {name} is {value}, {advice}")
+            elif dtype.bits < 64:
+                fits = sizes.all_of([sizes.less(low - 1, value), sizes.less(value, high + 1)])
+                escaped = name.replace("{", "(").replace("}", ")")
+                checks.append(
+                    ops.Check(sizes.formula(fits), f"The argument {escaped} is {{0}}, {advice}", (value.formula,))
+                )
+        return checks
+
+    def _dtype(self, argument: Argument) -> dtypes.DType:
+        dtype = _DTYPES.get(argument.type.removeprefix("*"))
+        if dtype is None or argument.type.startswith("*") == (argument.kind == "value"):
+            raise malformed(f"{argument.name} has the type {argument.type!r}")
+        if dtype is dtypes.F64 and not self._target.has_fp64:
+            raise UnsupportedError(
+                f"The argument {argument.name} of {self._kernel.name} is f64, which {self._target.name} lacks. Use f32."
+            )
+        return dtype
+
+    def _fitting_configs(self) -> list[Config]:
+        """A list of autotune configs is often written for a larger device, so those that do not fit are left out."""
+        fitting, errors = [], []
+        for config in self._kernel.configs:
+            try:
+                check_options(config.options, self._target)
+                fitting.append(config)
+            except UnsupportedError as error:
+                errors.append(error)
+        if not fitting:
+            raise UnsupportedError(f"{self._kernel.name}: {errors[0]}") if errors else malformed("it has no config")
+        return fitting
+
+    def _launch(self, config: Config) -> tuple[Command, ...]:
+        options, target = config.options, self._target
+        num_warps = options.num_warps or _NUM_WARPS
+        fitting_lanes = [lanes for lanes in target.sub_group_sizes if most_warps(target, lanes) >= num_warps]
+        lanes = options.threads_per_warp or min(fitting_lanes, key=lambda lanes: abs(lanes - _THREADS_PER_WARP))
+        arguments = self._kernel.arguments
+        kernel = Kernel(
+            self._kernel.entry,
+            "custom",
+            self._kernel.source,
+            tuple(Parameter(argument.name, argument.type, argument.divisibility) for argument in arguments),
+            num_warps,
+            lanes,
+            options.num_stages or _NUM_STAGES,
+            options.grf_mode or "default",
+            config.constexprs,
+        )
+        zeroed = [_item(self._outputs, index, "output") for index in config.zeroed]
+        x, y, z = (sizes.formula(self._value(index)) for index in config.grid)
+        note = ops.LaunchNote(ops=(self._kernel.name,))
+        launch = ops.Launch(kernel, tuple(map(self._pass, arguments)), (x, y, z), note)
+        return (*(ops.Fill(buffer, self._nbytes[buffer], b"\0") for buffer in zeroed), launch)
+
+    def _pass(self, argument: Argument) -> ops.Pointer | ops.Scalar:
+        if argument.kind == "value":
+            value = self._value(argument.index)
+            # Formulas are signed, and only the low bytes are passed.
+            return ops.Scalar(
+                value - (1 << 64) if isinstance(value, int) and value >= 1 << 63 else sizes.formula(value)
+            )
+        buffer = _item(self._inputs if argument.kind == "input" else self._outputs, argument.index, argument.kind)
+        if self.types[buffer].dtype != self._dtype(argument).name:
+            raise malformed(f"{argument.name} is {argument.type}, but its array holds {self.types[buffer].dtype}")
+        return ops.Pointer(buffer)

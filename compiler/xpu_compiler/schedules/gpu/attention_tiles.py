@@ -1,0 +1,40 @@
+"""The tiles to try for an attention kernel, best guess first."""
+
+from xpu_compiler import sizes
+from xpu_compiler.codegen.job import Job
+from xpu_compiler.graph.loops import dot_extents
+from xpu_compiler.schedules.gpu.matrix import matrix_lanes
+from xpu_compiler.schedules.table import power_of_two
+from xpu_compiler.schedules.tiles import AttentionTiles
+from xpu_compiler.schedules.xe import tiles as xe_tiles
+
+_LEAST_TUNED_SCORES = 1 << 20
+
+_T = AttentionTiles
+# By the most f32 values that one row keeps in registers, whatever the tile's columns.
+_NVIDIA = {
+    64: (_T(64, 64, 4, 3), _T(128, 64, 8, 3), _T(64, 64, 4, 2), _T(64, 32, 4, 3)),
+    128: (_T(64, 64, 4, 3), _T(128, 64, 8, 3), _T(64, 32, 4, 3), _T(64, 64, 4, 2)),
+    512: (_T(64, 32, 4, 2), _T(64, 32, 8, 2), _T(32, 32, 4, 2)),
+}
+_FEW_ROWS = (_T(16, 128, 4, 4), _T(16, 256, 4, 3), _T(16, 128, 4, 6))
+_FMA = _T(16, 16, 4)
+
+
+def attention_tiles(job: Job) -> list[AttentionTiles]:
+    group, target = job.group, job.target
+    batch, row, depth = group.axes
+    scores = batch.extent * sizes.maximum(row.extent, 16) * group.inner[0].extent
+    worth_tuning = isinstance(scores, int) and scores >= _LEAST_TUNED_SCORES and not target.on_cpu_runtime
+    if xe_tiles.serves(target):
+        return xe_tiles.attention_choices(job, worth_tuning)
+    products = [node for node in group.inlined if node.op == "scores"]
+    if not all(target.has_matrix_unit_for(node.operands[0].dtype, node.attrs["allow_tf32"]) for node in products):
+        return [_FMA._replace(lanes=matrix_lanes(target))]
+    features = [dot_extents(node)[3] for node in products]
+    held = max(sizes.typical(depth.extent) * len(group.anchors), *map(sizes.typical, features))
+    held = power_of_two(held) * products[0].operands[0].dtype.itemsize // 2
+    choices = _NVIDIA[min((limit for limit in _NVIDIA if limit >= held), default=max(_NVIDIA))]
+    if sizes.typical(row.extent) <= _FEW_ROWS[0].rows:
+        choices = tuple(tiles._replace(columns=max(tiles.columns * 64 // max(held, 64), 16)) for tiles in _FEW_ROWS)
+    return list(choices if worth_tuning else choices[:1])

@@ -1,0 +1,51 @@
+"""What gemm and attention share: operand tiles, and the product of two."""
+
+from collections.abc import Sequence
+
+from xpu_compiler.codegen import elementwise
+from xpu_compiler.codegen.job import Job
+from xpu_compiler.codegen.source import Tile, tl_type
+from xpu_compiler.codegen.writer import KernelWriter
+from xpu_compiler.dtypes import F32, DType
+from xpu_compiler.graph.index import Position, Var
+from xpu_compiler.graph.node import Node
+from xpu_compiler.schedules.xe.dpas import dpas_type, needs_packing
+from xpu_compiler.schedules.xe.writer import BlockWriter, DpasWriter, PackingWriter
+from xpu_compiler.target import Target
+
+
+def matrix_lanes(target: Target) -> int:
+    return 32 if target.backend == "cuda" else 16 if 16 in target.sub_group_sizes else max(target.sub_group_sizes)
+
+
+def writer(job: Job) -> KernelWriter:
+    if needs_packing(job):
+        return PackingWriter(job)
+    return BlockWriter(job) if job.target.has_block_io and dpas_type(job) else KernelWriter(job)
+
+
+def operand_tile(
+    w: KernelWriter, node: Node, position: Position, shape: tuple[int, int], summed: Sequence[Var]
+) -> Tile:
+    """A full tile that is 0 beyond the end of the summed variables."""
+    position = tuple(map(w.resolve, position))
+    value = w.operand(node, position, summed) if isinstance(w, DpasWriter) else w.value(node, position)
+    return w.broadcast(elementwise.masked(w, value, w.masks_of(*summed), elementwise.literal(w, 0, value.dtype)), shape)
+
+
+def zeros(w: KernelWriter, shape: tuple[int, ...], dtype: DType) -> Tile:
+    return w.emit(f"tl.zeros({shape}, {tl_type(dtype)})", dtype, shape)
+
+
+def dot(w: KernelWriter, lhs: Tile, rhs: Tile, total: Tile, allow_tf32: bool = False) -> Tile:
+    """`total + lhs @ rhs`."""
+    on_unit = bool(dpas_type(w.job)) if w.target.dpas else w.target.has_matrix_unit_for(lhs.dtype, allow_tf32)
+    if not on_unit:
+        lhs, rhs = (elementwise.convert(w, x, total.dtype) for x in (lhs, rhs))
+    if lhs.shape[1] == 1:  # tl.dot refuses f64 and wide integers
+        return elementwise.apply(w, "add", total, elementwise.apply(w, "multiply", lhs, rhs))
+    if needs_packing(w.job):
+        return w.emit(f"xe.packed_dot({lhs}, {rhs}, {total})", total.dtype, total.shape)
+    precision = f', input_precision="{"tf32" if on_unit else "ieee"}"' if lhs.dtype is F32 else ""
+    code = f"tl.dot({lhs}, {rhs}, {total}{precision}, out_dtype={tl_type(total.dtype)})"
+    return w.emit(code, total.dtype, total.shape)

@@ -1,0 +1,1 @@
+"""How the GPU schedules load, store and choose tiles on Intel's chips."""

@@ -1,0 +1,178 @@
+"""Tiles for Intel GPUs. Each fits its registers, by Intel's compiler. The speeds are estimates: none was timed.
+
+A thread has 128 registers, or 256 at half the threads. They are 64 bytes wide on Max and Xe2, and 32 bytes before.
+Triton lays the warps of a gemm out as a grid, and gives each warp of an attention kernel whole rows.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from xpu_compiler import sizes
+from xpu_compiler.codegen.job import Job
+from xpu_compiler.dtypes import F32
+from xpu_compiler.graph import index
+from xpu_compiler.graph.index import Index, Var
+from xpu_compiler.graph.loops import dot_extents, dot_positions
+from xpu_compiler.graph.node import Node
+from xpu_compiler.schedules.table import power_of_two
+from xpu_compiler.schedules.tiles import AttentionTiles, GemmTiles
+from xpu_compiler.schedules.xe.blocks import Use, block_matrix
+from xpu_compiler.schedules.xe.copies import copies_of, has_block_loads
+from xpu_compiler.schedules.xe.dpas import dpas_type, needs_packing
+from xpu_compiler.target import Target
+
+_G = GemmTiles
+# With each one's speed as a share of the best. The DPAS tables are for 16-bit operands.
+_BLOCK_LOADS = {
+    _G(256, 256, 32, 32, 3, 16, grf_mode="large"): 1.0,
+    _G(128, 256, 32, 16, 3, 16, grf_mode="large"): 0.85,
+    _G(256, 128, 32, 16, 3, 16, grf_mode="large"): 0.85,
+    _G(128, 128, 32, 16, 3, 16, grf_mode="large"): 0.7,
+    _G(64, 128, 32, 16, 3, 16): 0.45,
+    _G(64, 64, 32, 8, 3, 16): 0.3,
+    _G(128, 32, 32, 8, 3, 16): 0.25,
+    _G(32, 128, 64, 16, 3, 16): 0.25,
+    _G(16, 128, 64, 8, 3, 16): 0.14,
+    _G(8, 128, 64, 8, 3, 16): 0.08,
+}
+_PLAIN_LOADS = {
+    _G(128, 128, 32, 32, 2, 16): 1.0,
+    _G(64, 64, 32, 16, 2, 16): 0.55,
+    _G(128, 16, 32, 16, 2, 16): 0.25,
+    _G(16, 128, 32, 16, 2, 16): 0.25,
+    _G(32, 32, 32, 8, 2, 16): 0.3,
+}
+_TILED = {
+    _G(256, 128, 16, 32, 1, 8, grf_mode="large"): 1.0,
+    _G(128, 128, 16, 16, 1, 8, grf_mode="large"): 0.85,
+    _G(64, 128, 16, 16, 1, 8): 0.55,
+    _G(64, 64, 16, 8, 1, 8): 0.4,
+}
+_PACKED = {
+    _G(128, 128, 16, 32, 1, 8, grf_mode="large"): 1.0,
+    _G(64, 64, 16, 16, 1, 8, grf_mode="large"): 0.6,
+    _G(32, 32, 16, 8, 1, 8): 0.3,
+    _G(16, 64, 16, 8, 1, 8): 0.25,
+}
+_WIDE_FMA = {
+    _G(128, 128, 16, 32, 1, 16): 1.0,
+    _G(64, 64, 16, 16, 1, 16): 0.7,
+    _G(32, 32, 16, 4, 1, 16): 0.45,
+    _G(16, 64, 16, 8, 1, 16): 0.35,
+    _G(16, 16, 16, 2, 1, 16): 0.25,
+}
+_NARROW_FMA = {_G(64, 64, 16, 16): 1.0, _G(32, 32, 16, 8): 0.6, _G(16, 16, 16, 4): 0.3}
+
+_A = AttentionTiles
+# By the bytes in the longest row of an operand.
+_BLOCK_ATTENTION = {
+    128: (_A(128, 64, 16, 3, 16, "large"), _A(128, 32, 16, 3, 16, "large")),
+    256: (_A(128, 16, 16, 3, 16, "large"), _A(128, 32, 16, 3, 16, "large")),
+}
+_PLAIN_ATTENTION = {256: (_A(128, 16, 16, 2, 16, "large"),)}
+_PACKED_ATTENTION = {256: (_A(128, 16, 16, 1, 8, "large"),)}
+_WIDE_FMA_ATTENTION = {256: (_A(64, 16, 16, 1, 16, "large"),), 512: (_A(32, 16, 32, 1, 16, "large"),)}
+_NARROW_FMA_ATTENTION = {256: (_A(32, 32, 32, 1, 8, "large"),), 512: (_A(16, 16, 32, 1, 8, "large"),)}
+_UNKNOWN_ATTENTION = {256: (_A(16, 16, 4, 1, 16),)}
+_DPAS_ROWS = 8
+
+
+def serves(target: Target) -> bool:
+    return target.family == "gpu" and target.backend == "spirv"
+
+
+def has_wide_registers(target: Target) -> bool:
+    return target.has_large_register_file and min(target.sub_group_sizes) == 16
+
+
+def gemm_table(job: Job) -> dict[GemmTiles, float]:
+    (node,), target = job.group.anchors, job.target
+    dtype = dpas_type(job)
+    if dtype is None:
+        table = _WIDE_FMA if has_wide_registers(target) else _NARROW_FMA
+        depth, lanes = 16 if node.dtype is F32 else 1, min(target.sub_group_sizes)
+        return {tiles._replace(k=depth, lanes=lanes): speed for tiles, speed in table.items()}
+    table = _dpas_table(job)
+    # A tile that changes its layout does so in local memory, which also needs some padding.
+    relaid = _relaid_itemsize(job) if has_wide_registers(target) else 0
+    return {
+        tiles._replace(k=tiles.k * 2 // dtype.itemsize): speed
+        for tiles, speed in table.items()
+        if tiles.m * tiles.n * relaid < target.local_memory_bytes
+    }
+
+
+def _dpas_table(job: Job) -> dict[GemmTiles, float]:
+    (node,), (batch, m, n), (k,) = job.group.anchors, job.group.axes, job.group.inner
+    copies = copies_of(job)
+    if needs_packing(job):
+        return _TILED if len(copies) == 2 else _PACKED
+    left, right = dot_positions(node, batch, m, n, k)
+    has_left = "left" in copies or has_block_loads(job, node.operands[0], left, m, k, "left")
+    has_right = "right" in copies or has_block_loads(job, node.operands[1], right, k, n, "right")
+    return _BLOCK_LOADS if has_left and has_right else _PLAIN_LOADS
+
+
+def _relaid_itemsize(job: Job) -> int:
+    """Of the widest tile that must leave the layout that DPAS gives, for want of block I/O. 0 if none must."""
+    group, (node,), (_, m, n) = job.group, job.group.anchors, job.group.axes
+    has_guards = any(x.op in ("pad", "concatenate") for x in group.inlined)
+    accesses: list[tuple[Node, Index, Use]] = [(x, group.members[x], "store") for x in group.outputs]
+    accesses += [(x, offset, "load") for x, offset in group.loads if {m, n} <= {*offset.variables()}]
+    if job.is_static:  # it may be split, and then stores partial sums
+        accesses.append((node, group.members[node] + index.of(Var("part", 2)) * node.count, "store"))
+    relaid = [
+        x
+        for x, offset, use in accesses
+        if (has_guards and use == "load") or not block_matrix(job, offset, x.dtype, m, n, use)
+    ]
+    return max((max(x.dtype.itemsize, node.dtype.itemsize) for x in relaid), default=0)
+
+
+def spare(target: Target, chosen: Sequence[GemmTiles], ranked: Sequence[GemmTiles]) -> list[GemmTiles]:
+    """The best tile that asks less of a warp than the chosen ones do, for when they all spill registers."""
+    least = min(tiles.m * tiles.n // tiles.warps for tiles in chosen)
+    smaller = [tiles for tiles in ranked if tiles.m * tiles.n // tiles.warps < least]
+    return smaller[:1] if serves(target) and not target.on_cpu_runtime else []
+
+
+def attention_choices(job: Job, worth_tuning: bool) -> list[AttentionTiles]:
+    group, (_, row, depth), dtype = job.group, job.group.axes, dpas_type(job)
+    products = [node for node in group.inlined if node.op == "scores"]
+    longest = max(sizes.typical(size) for size in (depth.extent, *(dot_extents(node)[3] for node in products)))
+    table = _attention_table(job)
+    row_bytes = longest * (dtype or F32).itemsize
+    choices = table[min((limit for limit in table if limit >= row_bytes), default=max(table))]
+    if len(products) > 1:  # a gradient holds two tiles of scores
+        choices = sorted(choices, key=lambda tiles: tiles.columns)
+    elif dtype and depth.extent == 1:
+        # Triton lays out a lone product as a gemm's, and keeps its rows whole only in a tile that is narrow enough.
+        choices = tuple(tiles._replace(columns=16) for tiles in choices)
+    if dtype and isinstance(row.extent, int) and row.extent < choices[0].rows:
+        rows = max(power_of_two(row.extent), _DPAS_ROWS)
+        # Fewer warps share the prefetches, and each needs registers for its share.
+        choices = tuple(x._replace(rows=rows, columns=min(x.columns, 32), warps=rows // _DPAS_ROWS) for x in choices)
+    has_spares = not (job.is_static or job.target.on_cpu_runtime)
+    return list(dict.fromkeys(choices if worth_tuning or has_spares else choices[:1]))
+
+
+def _attention_table(job: Job) -> Mapping[int, Sequence[AttentionTiles]]:
+    target, dtype = job.target, dpas_type(job)
+    if dtype is None:
+        if not target.has_large_register_file:
+            return _UNKNOWN_ATTENTION
+        return _WIDE_FMA_ATTENTION if has_wide_registers(target) else _NARROW_FMA_ATTENTION
+    if not has_wide_registers(target):
+        return _PACKED_ATTENTION
+    return _BLOCK_ATTENTION if _has_block_columns(job) else _PLAIN_ATTENTION
+
+
+def _has_block_columns(job: Job) -> bool:
+    """Whether block loads serve every matrix that attention's loop reads."""
+    (batch, row, _), (column,) = job.group.axes, job.group.inner
+    for node, offset in job.group.loads:
+        others = [var for var in offset.variables() if var not in (batch, column)]
+        if column in offset.variables() and others:
+            use: Use = "load" if others == [row] else "right"
+            if not block_matrix(job, offset, node.dtype, others[0], column, use):
+                return False
+    return True

@@ -1,0 +1,1 @@
+"""Edits and additions to a kernel's LLVM text."""

@@ -1,0 +1,30 @@
+"""Edits to a kernel's LLVM text, between Triton's optimiser and the SPIR-V translator."""
+
+import re
+
+from xpu_compiler.target import Target
+from xpu_compiler.toolchain.llvm import cpu_negation, cpu_prefetch, cpu_strides, translator_faults, xe_rewrites
+
+_OPENCL_C_SOURCE = {"spirv.Source": "i32 3, i32 100000", "opencl.spir.version": "i32 1, i32 2"}
+
+
+def rewrite(llir: str, target: Target, work_group_size: int) -> str:
+    if target.backend == "cuda":
+        return llir
+    if target.on_cpu_runtime:
+        # The CPU runtime refuses the capability that a maximum size needs, and the size is exact anyway.
+        llir = llir.replace("!max_work_group_size", "!reqd_work_group_size")
+        llir = cpu_negation.flip_sign_bits(llir)
+    if target.family == "cpu":
+        llir = cpu_prefetch.lower_markers(cpu_strides.expose_unit_strides(llir, work_group_size))
+    llir = xe_rewrites.rewrite(translator_faults.avoid(llir))
+    return _declare_opencl_source(llir)
+
+
+def _declare_opencl_source(llir: str) -> str:
+    """Only in an OpenCL C module does the translator know `barrier` and its kin. libdevice, if linked, says so."""
+    for name, value in _OPENCL_C_SOURCE.items():
+        if f"\n!{name} = " not in llir:
+            number = 1 + max(map(int, re.findall(r"^!(\d+) = ", llir, re.MULTILINE)), default=0)
+            llir += f"!{name} = !{{!{number}}}\n!{number} = !{{{value}}}\n"
+    return llir

@@ -1,0 +1,81 @@
+"""Replaces the LLVM instructions that the SPIR-V translator gets wrong, or that no driver takes from it."""
+
+import re
+
+from xpu_compiler.toolchain.llvm.text import FLOAT_WIDTHS, NAME, VECTOR, type_of
+
+_VALUE = r"(?:noundef )?(%[-\w.]+)"
+_CAST_OF_ONE = re.compile(
+    rf"{NAME} = ((?:trunc|[sz]ext|fptrunc|fpext|[su]itofp|fpto[su]i)[a-z ]*) <1 x (\w+)> {_VALUE} to <1 x (\w+)>"
+)
+# OpenCL has no conversion between vectors of one element, which LLVM makes of a load that is converted and stored.
+_SCALAR_CAST = r"""%from.\1 = extractelement <1 x \3> \4, i64 0
+  %to.\1 = \2 \3 %from.\1 to \5
+  %\1 = insertelement <1 x \5> poison, \5 %to.\1, i64 0"""
+_SIGNED_BIT_TO_FLOAT = re.compile(rf"{NAME} = sitofp {VECTOR}i1>? {_VALUE} to")
+_CLASS_TEST = re.compile(
+    rf"{NAME} = .*call .*@llvm\.is\.fpclass\.\w+\({VECTOR}(half|float|double)>? {_VALUE}, i32 (\d+)\).*"
+)
+_FUNNEL_SHIFT = re.compile(rf"{NAME} = (.*call .*@llvm\.fsh([lr])\.i(\d+)\(i\d+ (.+), i\d+ (.+), i\d+ {_VALUE}\).*)")
+
+
+def avoid(llir: str) -> str:
+    llir = _CAST_OF_ONE.sub(_SCALAR_CAST, llir)
+    llir = _SIGNED_BIT_TO_FLOAT.sub(_extend_sign_first, llir)
+    llir = _FUNNEL_SHIFT.sub(_guard_zero_shift, llir)
+    return _CLASS_TEST.sub(_test_class_by_bits, llir)
+
+
+def _extend_sign_first(match: re.Match[str]) -> str:
+    """LLVM makes this of `float(mask - 1)`. The translator gives 1.0 for -1.0."""
+    name, length, bit = match.groups()
+    wide = type_of(length, "i32")
+    return f"""%extended.{name} = sext {type_of(length, "i1")} {bit} to {wide}
+  %{name} = sitofp {wide} %extended.{name} to"""
+
+
+def _guard_zero_shift(match: re.Match[str]) -> str:
+    """For an amount of 0, the translator shifts the other operand by the whole width, which is undefined."""
+    name, call, direction, bits, high, low, amount = match.groups()
+    kept = (high if direction == "l" else low).removeprefix("noundef ")
+    return f"""%shifted.{name} = {call}
+  %amount.{name} = and i{bits} {amount}, {int(bits) - 1}
+  %stays.{name} = icmp eq i{bits} %amount.{name}, 0
+  %{name} = select i1 %stays.{name}, i{bits} {kept}, i{bits} %shifted.{name}"""
+
+
+def _test_class_by_bits(match: re.Match[str]) -> str:
+    """LLVM makes this of `x > 0 and x < inf`. The translator misses subnormals, and negates some classes wrongly."""
+    name, length, element, operand, mask = match.groups()
+    bits, fraction = FLOAT_WIDTHS[element]
+    integers, flags = type_of(length, f"i{bits}"), type_of(length, "i1")
+
+    def constant(value: int) -> str:
+        return f"splat (i{bits} {value})" if length else str(value)
+
+    lines = [f"%bits.{name} = bitcast {type_of(length, element)} {operand} to {integers}"]
+    found = "zeroinitializer"
+    for number, (start, stop) in enumerate(_class_ranges(int(mask), bits, fraction)):
+        part = f"{number}.{name}"
+        lines += [
+            f"%above.{part} = sub {integers} %bits.{name}, {constant(start)}",
+            f"%inside.{part} = icmp ult {integers} %above.{part}, {constant(stop - start)}",
+            f"%found.{part} = or {flags} {found}, %inside.{part}",
+        ]
+        found = f"%found.{part}"
+    return "\n  ".join([*lines, f"%{name} = or {flags} {found}, zeroinitializer"])
+
+
+def _class_ranges(mask: int, bits: int, fraction: int) -> list[tuple[int, int]]:
+    """The ranges of bit patterns in the classes of an `llvm.is.fpclass` mask."""
+    sign, smallest_normal = 1 << bits - 1, 1 << fraction
+    infinity = sign - smallest_normal
+    # Zero, subnormal, normal, infinite, signalling NaN and quiet NaN follow each other.
+    edges = (0, 1, smallest_normal, infinity, infinity + 1, infinity + smallest_normal // 2, sign)
+    mask_bits = {0: (6, 7, 8, 9, 0, 1), sign: (5, 4, 3, 2, 0, 1)}
+    return [
+        (offset + start, offset + stop)
+        for offset, positions in mask_bits.items()
+        for position, start, stop in zip(positions, edges, edges[1:])
+        if mask >> position & 1
+    ]

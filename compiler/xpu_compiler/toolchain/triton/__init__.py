@@ -1,0 +1,1 @@
+"""All that knows Triton's version and internals."""

@@ -1,0 +1,274 @@
+"""The one module that knows Triton's version and internals. Only worker processes import it.
+
+It runs Triton's stages itself, since `triton.compile` wants PyTorch, a SYCL compiler and a device. It serves
+triton-xpu 3.3, triton-xpu 3.7 and later, and the NVIDIA back end of Triton 3.3 and of 3.6 and later.
+"""
+
+import ast
+import functools
+import linecache
+import os
+import re
+import sys
+import tempfile
+import types
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import triton
+import triton.language as tl
+from triton._C import libtriton
+from triton.backends import backends
+from triton.backends.compiler import BaseBackend, GPUTarget
+from triton.compiler import ASTSource
+from triton.compiler.code_generator import CodeGenerator
+
+from xpu_compiler.errors import CompileError
+from xpu_compiler.kernel import Kernel
+from xpu_compiler.target import Target
+from xpu_compiler.toolchain.llvm import cpu_prefetch, cpu_strides, math_library
+from xpu_compiler.toolchain.llvm import rewrites as llvm_rewrites
+from xpu_compiler.toolchain.messages import Binary, Reply, Request
+
+_IS_3_3 = triton.__version__.startswith("3.3.")
+_MODULE_NAME = "xpu_kernel_module"
+_LIBDEVICE_PREFIXES = ("__imf_", "__devicelib_", "__assert_fail")
+_GRF_FLAGS = {
+    "small": "-cl-intel-128-GRF-per-thread",
+    "large": "-cl-intel-256-GRF-per-thread",
+    "auto": "-cl-intel-enable-auto-large-GRF-mode",
+}
+_ROUNDING_FLAG = "-cl-fp32-correctly-rounded-divide-sqrt"
+_arange = tl.arange
+_visit_statements = CodeGenerator.visit_compound_statement
+_link_libraries = libtriton.llvm.link_extern_libs
+_O3 = libtriton.llvm.OPTIMIZE_O3
+
+os.environ["TRITON_DISABLE_LINE_INFO"] = "1"
+os.environ["TRITON_INTEL_DEVICE_ARCH"] = "unknown"  # or 3.7 builds a SYCL helper to ask the device
+
+
+def compile_kernel(request: Request) -> Reply:
+    kernel, target = request.kernel, request.target
+    backend = _backend(target)
+    options = backend.parse_options(_options(kernel, target))
+    metadata = {"hash": request.key, "target": backend.target, **vars(options)}
+    linker = _Linker(target)
+    libtriton.llvm.link_extern_libs = _link_libraries if target.backend == "cuda" else linker
+    tl.arange = _opaque_arange if target.family == "cpu" else _arange
+    # O3 hoists a test that differs by lane out of a loop, and the CPU runtime then gives every lane one side's result.
+    libtriton.llvm.OPTIMIZE_O3 = libtriton.llvm.OPTIMIZE_O2 if target.on_cpu_runtime else _O3
+
+    context = libtriton.ir.context()
+    if _IS_3_3:
+        context.disable_multithreading()  # later versions start without threads, which cost more than they save
+        CodeGenerator.visit_compound_statement = _visit_statements if kernel.workload == "custom" else _visit_loops_once
+    code = _parse(kernel, backend, options, context)
+    texts = {}
+    for name, stage in _stages(backend, options).items():
+        with _skipping(_needless_passes(kernel, target)):
+            code = stage(code, metadata)
+        if name == "llir":
+            code = texts[name] = llvm_rewrites.rewrite(code, target, kernel.num_warps * kernel.threads_per_warp)
+        elif request.keep_stages and not isinstance(code, bytes):
+            texts[name] = str(code)
+
+    if metadata.get("global_scratch_size"):
+        raise CompileError("It needs global scratch memory, as descriptors made on the device do. Use pointers.")
+    binary = Binary(
+        key=request.key,
+        name=metadata["name"],
+        code=cpu_prefetch.name_intrinsic(code) if target.family == "cpu" else code,
+        num_warps=metadata["num_warps"],
+        threads_per_warp=32 if target.backend == "cuda" else metadata["threads_per_warp"],
+        shared_bytes=metadata["shared"] or 0,
+        build_flags=_build_flags(kernel, target, linker.called, metadata),
+        scratch_pointers=_count_global_arguments(texts["llir"]) - len(kernel.parameters),
+    )
+    return Reply(binary, texts if request.keep_stages else {})
+
+
+@functools.cache
+def _backend(target: Target) -> Any:
+    name = "nvidia" if target.backend == "cuda" else "intel"
+    if name not in backends:
+        raise CompileError(
+            f"Triton {triton.__version__} in {os.path.dirname(triton.__file__)} has no {name} back end. "
+            "The packages triton and triton-xpu overwrite each other: uninstall both, then install triton-xpu."
+        )
+    backend_class = backends[name].compiler
+    if name == "nvidia":
+        return backend_class(GPUTarget("cuda", target.cuda_capability, 32))
+
+    from triton.language.extra.intel import libdevice
+
+    libdevice.sqrt_rn = libdevice.sqrt  # it lacks f32; `_ROUNDING_FLAG` makes the two the same
+    triton_target = GPUTarget("xpu", _intel_properties(target), 32)
+    if not _IS_3_3:
+        return backend_class(triton_target)
+
+    libtriton.intel.set_fast_math = lambda module: None  # it removes roundings such as f32 -> f16 -> f32
+    backend = backend_class.__new__(backend_class)  # its own __init__ builds a SYCL helper
+    BaseBackend.__init__(backend, triton_target)
+    backend.device_arch = ""
+    backend.properties = backend.parse_target(triton_target.arch)
+    return backend
+
+
+def _intel_properties(target: Target) -> dict[str, Any]:
+    """Each version of Triton reads the names that it knows."""
+    execution_size = target.dpas.execution_size if target.dpas else 0
+    return {
+        "sub_group_sizes": [size for size in target.sub_group_sizes if size >= execution_size],
+        "max_work_group_size": target.max_work_group_size,
+        "max_num_sub_groups": target.max_sub_groups,
+        "has_fp64": target.has_fp64,
+        # No version has a layout for 8 lanes; `xe.packed_dot` works around that in 3.3 alone.
+        "has_subgroup_matrix_multiply_accumulate": execution_size == 16 or (execution_size == 8 and _IS_3_3),
+        "has_subgroup_matrix_multiply_accumulate_tensor_float32": execution_size == 16,
+        # 3.3
+        "has_subgroup_2d_block_io": target.has_block_io,
+        "has_bfloat16_conversions": target.has_bf16_conversions,
+        # 3.7 and later. With no "driver_version" they make code that long-term-support drivers take too.
+        "has_2d_block_io": target.has_block_io,
+        "has_bfloat16_conversion": target.has_bf16_conversions,
+        "core_clock_rate": 0,
+        "__intel_already_queried_extensions__": True,
+    }
+
+
+def _options(kernel: Kernel, target: Target) -> dict[str, Any]:
+    options = {"num_warps": kernel.num_warps, "num_stages": kernel.num_stages, "sanitize_overflow": False}
+    if target.backend == "cuda" and kernel.workload not in ("custom", "attention"):
+        options["enable_fp_fusion"] = "float16" not in kernel.source  # or it drops the rounding of a 16-bit product
+    if target.backend == "spirv":
+        options["threads_per_warp" if _IS_3_3 else "warp_size"] = kernel.threads_per_warp
+    return options
+
+
+def _build_flags(kernel: Kernel, target: Target, called: set[str], metadata: dict[str, Any]) -> str:
+    if target.backend == "cuda":
+        return ""
+    if target.on_cpu_runtime:
+        return _ROUNDING_FLAG
+    flags = [_GRF_FLAGS[kernel.grf_mode]] if kernel.grf_mode != "default" else []
+    if called & math_library.CORRECTLY_ROUNDED or _ROUNDING_FLAG in metadata["build_flags"]:
+        flags.append(_ROUNDING_FLAG)
+    return " ".join(flags)
+
+
+def _stages(backend: Any, options: Any) -> dict[str, Any]:
+    stages: dict[str, Any] = {}
+    language = () if _IS_3_3 else (triton.backends.compiler.Language.TRITON,)
+    backend.add_stages(stages, options, *language)
+    return stages
+
+
+def _needless_passes(kernel: Kernel, target: Target) -> list[tuple[Any, str]]:
+    """Each as a module, and the name of its function that adds the pass."""
+    if kernel.workload == "custom":
+        return []
+    passes = []
+    # Its cost is cubic in a kernel's length, and these kernels leave it no layout to choose.
+    if target.family == "cpu" or kernel.workload == "fft":
+        owner = libtriton.intel if _IS_3_3 and target.backend == "spirv" else libtriton
+        passes.append((owner.passes.ttgpuir, "add_coalesce"))
+    # For a gather from a vector, it gives every warp the whole vector. Later versions leave those alone.
+    if _IS_3_3 and "tl.gather(" in kernel.source:
+        passes.append((libtriton.passes.ttgpuir, "add_optimize_thread_locality"))
+    return passes
+
+
+@contextmanager
+def _skipping(passes: list[tuple[Any, str]]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for module, name in passes:
+            stack.callback(setattr, module, name, getattr(module, name))
+            setattr(module, name, lambda manager: None)
+        yield
+
+
+def _parse(kernel: Kernel, backend: Any, options: Any, context: Any) -> Any:
+    """The kernel as a module of Triton IR."""
+    libtriton.ir.load_dialects(context)
+    backend.load_dialects(context)
+    with _imported(kernel) as namespace:
+        function = namespace[kernel.name]
+        constexprs = {name: eval(source, namespace) for name, source in kernel.constexprs}
+        types_by_name = {parameter.name: parameter.type for parameter in kernel.parameters}
+        types_by_name |= dict.fromkeys(constexprs, "constexpr")
+        if sorted(types_by_name) != sorted(function.arg_names):
+            raise CompileError(f"It takes ({', '.join(function.arg_names)}) but got ({', '.join(types_by_name)}).")
+        hints = {
+            (function.arg_names.index(parameter.name),): [["tt.divisibility", parameter.divisibility]]
+            for parameter in kernel.parameters
+            if parameter.divisibility > 1
+        }
+        source = ASTSource(function, {name: types_by_name[name] for name in function.arg_names}, constexprs, hints)
+        arguments = (options, backend.get_codegen_implementation(options), backend.get_module_map(), context)
+        return source.make_ir(*arguments) if _IS_3_3 else source.make_ir(backend.target, *arguments)
+
+
+@contextmanager
+def _imported(kernel: Kernel) -> Iterator[dict[str, Any]]:
+    """Runs the kernel's source as a module. `triton.jit` reads the text back, which `linecache` lets it do."""
+    module = sys.modules[_MODULE_NAME] = types.ModuleType(_MODULE_NAME)
+    file_name = module.__file__ = f"<{kernel.name}>"
+    linecache.cache[file_name] = (len(kernel.source), None, kernel.source.splitlines(keepends=True), file_name)
+    try:
+        exec(compile(kernel.source, file_name, "exec", dont_inherit=True), vars(module))
+        yield vars(module)
+    finally:
+        del sys.modules[_MODULE_NAME]
+        linecache.cache.pop(file_name, None)
+
+
+@functools.wraps(_arange)
+def _opaque_arange(start: int, end: int, **context: Any) -> Any:
+    """A range that Triton cannot tell is contiguous, so that neighbouring elements go to neighbouring lanes."""
+    signatures = {(tl.int32,): (cpu_strides.OPAQUE_IDENTITY, tl.int32)}
+    return tl.core.extern_elementwise("", "", [_arange(start, end, **context)], signatures, is_pure=True, **context)
+
+
+def _visit_loops_once(generator: Any, statements: Any) -> None:
+    """Triton builds a loop's body twice, first only to learn what it assigns, which is exponential in the nesting.
+
+    Reading that from the syntax skips its check that loops keep their variables' types, so users' kernels do not.
+    """
+    loop = generator.scf_stack[-1] if generator.scf_stack else None
+    if isinstance(loop, ast.For) and statements is loop.body:
+        vars(loop)["is_trial"] = is_trial = not vars(loop).get("is_trial")
+        if is_trial:
+            names = (node for line in statements for node in ast.walk(line) if isinstance(node, ast.Name))
+            assigned = (name.id for name in names if isinstance(name.ctx, ast.Store))
+            generator.local_defs.update({name: generator.lscope[name] for name in assigned if name in generator.lscope})
+            return
+    _visit_statements(generator, statements)
+
+
+class _Linker:
+    """Stands in for Triton's linking step, so that libdevice is linked only for what `math_library` lacks."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self.called: set[str] = set()
+
+    def __call__(self, module: Any, libdevice_paths: list[str]) -> None:
+        declared = (function.name for function in module.get_functions() if function.is_declaration())
+        self.called = {name for name in declared if name.startswith(_LIBDEVICE_PREFIXES)}
+        ours = set(filter(math_library.defines, self.called))
+        if ours:
+            with tempfile.NamedTemporaryFile("w", suffix=".ll") as file:
+                file.write(math_library.module_text(ours, self._target))
+                file.flush()
+                _link_libraries(module, [file.name])
+        if self.called - ours:
+            _link_libraries(module, libdevice_paths)
+
+
+def _count_global_arguments(llir: str) -> int:
+    """The kernel's arguments, but for a trailing one in local memory."""
+    match = re.search(r"^define (?!internal|private|linkonce).*?void @[^(]+\((.*)", llir, re.MULTILINE)
+    assert match
+    return len(re.findall(r" %[\w.]+[,)]", match[1])) - match[1].count("ptr addrspace(3)")

@@ -1,0 +1,1 @@
+"""`jax_xpu.compile`: modules that are compiled without `jit`."""

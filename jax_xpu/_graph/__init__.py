@@ -1,0 +1,1 @@
+"""`Graph`: launches that are recorded once and replayed."""

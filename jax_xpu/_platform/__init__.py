@@ -1,0 +1,1 @@
+"""Platform `xpu` as JAX sees it: registration, compile hooks and lowering rules."""

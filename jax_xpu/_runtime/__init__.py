@@ -1,0 +1,1 @@
+"""Devices, and loading and running programs on them."""

@@ -1,0 +1,148 @@
+"""The devices of platform `xpu`. Listing a CPU device loads nothing; a device opens at its first use."""
+
+import contextlib
+import functools
+import threading
+from contextlib import nullcontext
+from dataclasses import replace
+
+import jax
+
+from jax_xpu import _native
+from jax_xpu._errors import DeviceError
+from jax_xpu._runtime import drivers
+from jax_xpu._runtime.targets import target_of
+from jax_xpu._settings import Selector, SettingError, settings
+from xpu_compiler.target import TARGETS, Target
+
+_INTEL_GPU_FAMILIES = ("level_zero", "opencl:gpu")  # the better driver first
+
+
+class Device:
+    def __init__(self, selector: Selector) -> None:
+        self.selector = selector
+        self._queue: _native.Queue | None = None
+        self._opening = threading.Lock()
+
+    @property
+    def name(self) -> str:
+        """As JAX_XPU_DEVICES spells it."""
+        suffix = self.selector.chip or self.selector.index
+        return self.selector.family + ("" if suffix is None else f":{suffix}")
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.selector.family not in ("opencl:cpu", "emulate")
+
+    @property
+    def is_emulated(self) -> bool:
+        return self.selector.family == "emulate"
+
+    @property
+    def is_open(self) -> bool:
+        return self._queue is not None
+
+    @property
+    def kind(self) -> str:
+        if self.is_gpu:
+            return self.info.name
+        return f"{self.selector.chip} emulated on {drivers.cpu_name()}" if self.is_emulated else drivers.cpu_name()
+
+    @property
+    def info(self) -> _native.DeviceInfo:
+        return self._found.info
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """Equal for devices that can share native binaries and tunings."""
+        info = self.info
+        return repr(
+            (info.driver, info.driver_version, info.name, info.device_id, info.vector_bytes, self.selector.chip)
+        )
+
+    @functools.cached_property
+    def target(self) -> Target:
+        if self.is_emulated:
+            target = replace(TARGETS[self.selector.chip], on_cpu_runtime=True, can_update_graphs=False)
+        else:
+            target = target_of(self.info)
+        return replace(target, deterministic=settings().deterministic)
+
+    @property
+    def queue(self) -> _native.Queue:
+        if self._queue is None:
+            with self._opening:
+                self._queue = self._queue or self._open()
+        return self._queue
+
+    @property
+    def _found(self) -> drivers.Found:
+        return drivers.find(self.selector.family if self.is_gpu else "opencl:cpu")[self.selector.index or 0]
+
+    def _open(self) -> _native.Queue:
+        chosen = settings()
+        with nullcontext() if self.is_gpu else drivers.exporting_cpu_compiler_options():
+            queue = self._found.driver.open(self._found.index, chosen.graphs, chosen.check_memory)
+        if chosen.profile:
+            queue.start_profile()
+        return queue
+
+
+_selected: dict[None, tuple[Device, ...]] = {}
+
+
+def devices() -> tuple[Device, ...]:
+    """Those that JAX_XPU_DEVICES selects, in the order of `jax.devices("xpu")`."""
+    if not _selected:
+        selectors = [each for selector in settings().devices for each in _expand(selector)] or _default_selectors()
+        _selected.setdefault(None, tuple(map(Device, selectors)))  # of two threads, the first wins
+    return _selected[None]
+
+
+def open_devices() -> list[Device]:
+    """Those that this process has opened."""
+    return [device for device in _selected.get(None, ()) if device.is_open and not device.queue.is_inherited]
+
+
+def has_intel_gpu() -> bool:
+    try:
+        return any(device.selector.family in _INTEL_GPU_FAMILIES for device in devices())
+    except (DeviceError, SettingError):
+        return False  # whoever asks for the platform gets the error
+
+
+def default_device() -> Device:
+    """JAX's default device if that is one of ours, or else our first."""
+    chosen = jax.default_device.value
+    return devices()[chosen.id if isinstance(chosen, jax.Device) and chosen.platform == "xpu" else 0]
+
+
+def reset_peak_memory(device: jax.Device) -> None:
+    devices()[device.id].queue.reset_peak_memory()
+
+
+def _expand(selector: Selector) -> list[Selector]:
+    if selector.family in ("opencl:cpu", "emulate"):
+        return [selector]
+    count = len(drivers.find(selector.family))
+    if selector.index is None:
+        return [replace(selector, index=index) for index in range(count)]
+    if selector.index >= count:
+        raise DeviceError(
+            f"JAX_XPU_DEVICES asks for {selector.family}:{selector.index}, but the last of that driver is "
+            f"{selector.family}:{count - 1}. Run `jax-xpu devices` to list them."
+        )
+    return [selector]
+
+
+def _default_selectors() -> list[Selector]:
+    selectors: list[Selector] = []
+    taken: set[str] = set()
+    for family in _INTEL_GPU_FAMILIES if drivers.intel_gpus() else ():
+        with contextlib.suppress(DeviceError):
+            addresses = [found.info.pci_address for found in drivers.find(family)]
+            # Without addresses there is no telling whether a second driver shows the same GPUs.
+            if not taken or all([*taken, *addresses]):
+                selectors += [Selector(family, index) for index, at in enumerate(addresses) if at not in taken]
+                taken.update(addresses)
+    return selectors or [Selector("opencl:cpu")]

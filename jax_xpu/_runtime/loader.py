@@ -1,0 +1,96 @@
+"""Loads a `Program` on a device: builds its kernels, and hands it to the native executor."""
+
+import contextlib
+import os
+import weakref
+from collections.abc import Callable, Sequence
+
+from jax_xpu import _native
+from jax_xpu._runtime import host_calls
+from jax_xpu._runtime.autotune import Question, answer, kernels_of
+from jax_xpu._runtime.device_list import Device
+from jax_xpu._runtime.kernel_loading import builder, load_kernels
+from jax_xpu._tools.dump import Dump
+from xpu_compiler.errors import CompileError
+from xpu_compiler.kernel import Kernel
+from xpu_compiler.program import Call, Candidates, Command, Dispatch, HostCall, Launch, Program, Variant, walk
+
+
+class Linker:
+    """Answers the native reader, ffi/python/program_reader.cc, as it reads one program and its later variants."""
+
+    def __init__(self, program: Program, device: Device) -> None:
+        self._program = program
+        self._device = device
+        self._kernels: dict[Kernel, _native.Kernel] = {}
+        self._questions: dict[int, Question] = {}
+        self._callees: list[_native.Executable] = []
+        self._dump = Dump.if_wanted(program, device.target)
+        self._link([(program.commands, ())])
+
+    def kernel(self, launch: Launch) -> tuple[_native.Kernel, str]:
+        if launch.kernel not in self._kernels:
+            self._kernels.update(load_kernels([launch.kernel], self._device))
+        return self._kernels[launch.kernel], _label(launch)
+
+    def choice(self, candidates: Candidates) -> Sequence[Command]:
+        question = self._questions.get(id(candidates)) or Question(candidates, self._program, (), self._device)
+        return answer(question, load)
+
+    def callee(self, call: Call) -> _native.Executable:
+        self._callees.append(executable := load(call.program, self._device))
+        return executable
+
+    def host_function(self, call: HostCall) -> Callable[..., list[_native.Array]]:
+        return host_calls.bind(call, self._device)
+
+    def specializer(self, misses: Sequence[tuple[Dispatch, Sequence[int]]]) -> tuple["Linker", list[Variant]]:
+        """The compile hook. A call waits for the first miss; it may reach the others, so they are built alongside."""
+        try:
+            variants = [dispatch.specialize(symbols) for dispatch, symbols in misses]
+            self._link([(variant.commands, symbols) for variant, (_, symbols) in zip(variants, misses, strict=True)])
+        except CompileError:
+            if len(misses) == 1:
+                raise
+            return self.specializer(misses[:1])  # the fault may lie in a branch that is never taken
+        return self, variants
+
+    def _link(self, parts: Sequence[tuple[Sequence[Command], Sequence[int]]]) -> None:
+        """Builds at once all that reading the commands will ask for."""
+        questions = [
+            Question(command, self._program, symbols, self._device)
+            for commands, symbols in parts
+            for command in walk(commands, into_calls=False)
+            if isinstance(command, Candidates)
+        ]
+        self._questions.update((id(question.candidates), question) for question in questions)
+        first_guesses = {kernel for question in questions for kernel in kernels_of(question.candidates.choices[0])}
+        kernels = [kernel for commands, _ in parts for kernel in kernels_of(commands) if kernel not in first_guesses]
+        likely = [kernel for question in questions for kernel in question.likely_kernels()]
+        if self._dump:
+            self._dump.add(kernels + likely)
+        if likely:
+            with contextlib.suppress(CompileError):  # a candidate may fail; any other kernel fails again below
+                builder().build(kernels + likely, self._device.target)
+        self._kernels.update(load_kernels(kernels, self._device))
+        with contextlib.suppress(CompileError):
+            sure = [kernel for question in questions if question.is_settled for kernel in question.likely_kernels()]
+            self._kernels.update(load_kernels(sure, self._device))
+
+
+def _label(launch: Launch) -> str:
+    """Tells launches apart in a profile."""
+    lines = launch.note.source_lines
+    return f"{launch.kernel.name} {os.path.basename(lines[0])}" if lines else launch.kernel.name
+
+
+# An executable keeps its linker, and so its program, alive: the identity cannot pass to another.
+_executables: weakref.WeakValueDictionary[tuple[int, Device], _native.Executable] = weakref.WeakValueDictionary()
+
+
+def load(program: Program, device: Device) -> _native.Executable:
+    executable = _executables.get((id(program), device))
+    if executable is None:
+        executable = _native.load_program(device.queue, program, Linker(program, device))
+        _executables[id(program), device] = executable
+    return executable

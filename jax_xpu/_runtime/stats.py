@@ -1,0 +1,27 @@
+"""`jax_xpu.stats`."""
+
+from dataclasses import dataclass
+
+from jax_xpu import _native
+from jax_xpu._runtime import device_list, kernel_loading
+
+
+@dataclass(frozen=True)
+class Stats:
+    kernels_compiled: int  # by Triton, in this process
+    launches: int
+    bytes_in_use: int
+    live_kernels: int  # loaded on a device
+
+
+def stats() -> Stats:
+    """Counts for this process, over all xpu devices."""
+    queues = [device.queue for device in device_list.open_devices()]
+    for queue in queues:
+        queue.is_idle()  # lets go of the kernels that only finished work held
+    return Stats(
+        kernels_compiled=kernel_loading.builder().kernels_compiled,
+        launches=sum(queue.launches for queue in queues),
+        bytes_in_use=sum(queue.bytes_in_use for queue in queues),
+        live_kernels=_native.live_objects()["kernels"],
+    )

@@ -1,0 +1,1 @@
+"""The `jax-xpu` command, and the ways to see what the compiler did."""

@@ -1,0 +1,91 @@
+"""What an explanation says, in words that the text and the page share."""
+
+import linecache
+import os
+from collections.abc import Iterable
+
+from jax_xpu._tools.explain.outline import Outline, Step
+from xpu_compiler.sizes import Size
+
+_MOST_LISTED = 12
+Facts = dict[str, list[str]]  # lines, by label
+
+
+def program_facts(outline: Outline) -> Facts:
+    launches = [step.launch for step in outline.steps if step.launch]
+    kernels = {launch.kernel for launch in launches}
+    work = _work(sum(step.nbytes for step in outline.steps), sum(step.flops for step in outline.steps))
+    if work and any(step.depth for step in outline.steps):
+        work += ", counting each loop body and branch once"
+    waits = [str(step.number) for step in outline.steps if step.kind == "host"]
+    return _tidy(
+        {
+            "arguments": [_listed(outline.parameters)],
+            "results": [_listed(outline.results)],
+            "launches": [f"{len(launches)}, of {_counted(len(kernels), 'kernel')}"],
+            "work": [work],
+            "host steps": [_listed(waits) or "none"],
+        }
+    )
+
+
+def step_facts(step: Step) -> Facts:
+    reads = [*(f"step {number}" for number in step.inputs), *(f"argument {index}" for index in step.arguments)]
+    facts = {"in": [step.part], "reads": [_listed(reads)]}
+    if step.launch:
+        kernel, note = step.launch.kernel, step.launch.note
+        shape = [
+            f"{' x '.join(map(str, step.grid))} groups",
+            f"{_counted(kernel.num_warps, 'warp')} of {kernel.threads_per_warp} lanes",
+            f"{kernel.num_stages} stages" * (kernel.num_stages > 1),
+            f"{kernel.grf_mode} register file" * (kernel.grf_mode != "default"),
+        ]
+        facts |= {
+            "ops": [", ".join(note.ops)],
+            "source": list(map(_with_code, note.source_lines)),
+            "tiles": [", ".join(f"{name}={size}" for name, size in note.tiles)],
+            "launch": [", ".join(filter(None, shape))],
+            "tuning": [f"the first guess of {step.candidates} candidates"] * (step.candidates > 1),
+        }
+    facts["work"] = [_work(step.nbytes, step.flops)]
+    facts["fusion ends"] = list(step.launch.note.fusion_ends) if step.launch else []
+    return _tidy(facts)
+
+
+def printable(text: str) -> str:
+    """Names come from users' files, and must not steer a terminal or break a line."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def _tidy(facts: Facts) -> Facts:
+    return {label: [printable(line) for line in lines if line] for label, lines in facts.items() if any(lines)}
+
+
+def _with_code(place: str) -> str:
+    file, _, line = place.rpartition(":")
+    # A module from elsewhere may name any file, and the page gets passed on: quote only Python sources and cells.
+    is_code = line.isdecimal() and file.endswith((".py", ">"))
+    code = linecache.getline(file, int(line)).strip() if is_code else ""
+    return f"{place.removeprefix(os.getcwd() + os.sep)}  {code}".rstrip()
+
+
+def _listed(items: Iterable[str]) -> str:
+    items = list(items)
+    rest = [f"and {len(items) - _MOST_LISTED} more"] if len(items) > _MOST_LISTED else []
+    return ", ".join(items[:_MOST_LISTED] + rest)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _work(nbytes: Size, flops: Size) -> str:
+    return ", ".join(_amount(amount, unit) for amount, unit in ((nbytes, "B"), (flops, "FLOP")) if amount != 0)
+
+
+def _amount(amount: Size, unit: str) -> str:
+    if not isinstance(amount, int):
+        return f"({amount}) {unit}"
+    prefixes = ("", "k", "M", "G", "T", "P")
+    power = min((len(str(amount)) - 1) // 3, len(prefixes) - 1)
+    return f"{amount / 1000**power:.{min(power, 1)}f} {prefixes[power]}{unit}"

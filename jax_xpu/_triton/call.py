@@ -1,0 +1,147 @@
+"""`triton_call`: a user's own Triton kernel as a JAX primitive."""
+
+import functools
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import export
+from jax.extend import core
+from jax.interpreters import ad, batching, mlir
+
+from jax_xpu import _jax_internals
+from jax_xpu._kernel import custom_call
+from jax_xpu._kernel.symbolic_dims import Dim
+from jax_xpu._triton import call_arguments, call_batching
+from jax_xpu._triton.call_arguments import Grid, Zeroed, array_type, is_scalar
+from xpu_compiler import payload_format, trust
+from xpu_compiler.payload_format import Difference, UserKernel
+
+triton_call_p = core.Primitive("triton_call")
+triton_call_p.multiple_results = True
+
+
+def triton_call(
+    *args: Any,
+    kernel: Any,
+    out_shape: Any,
+    grid: Grid,
+    name: str = "",
+    custom_call_target_name: str = "",
+    num_warps: int | None = None,
+    num_stages: int | None = None,
+    num_ctas: int = 1,
+    compute_capability: int | None = None,
+    enable_fp_fusion: bool = True,
+    input_output_aliases: Mapping[int, int] | None = None,
+    zeroed_outputs: Zeroed = (),
+    debug: bool = False,
+    serialized_metadata: bytes = b"",
+    **metaparams: Any,
+) -> Any:
+    """Launches a Triton kernel on JAX arrays. The signature is that of `jax_triton.triton_call`.
+
+    Args:
+      *args: the kernel's first arguments. Arrays arrive as pointers; numbers and symbolic sizes, as scalars.
+      kernel: a `@triton.jit` function, perhaps under `triton.autotune` and `triton.heuristics`.
+      out_shape: a pytree of things with a shape and a dtype. Pointers to the outputs follow `args`.
+      grid: up to three sizes, or a function from the meta-parameters and named arguments to them.
+      name: what profiles and errors call the launch.
+      num_warps, num_stages: as in Triton.
+      input_output_aliases: maps the position of an argument to the output that starts with its contents.
+      zeroed_outputs: the outputs to clear before the launch, or a function of the meta-parameters that gives them.
+      debug: print the source that is compiled.
+      custom_call_target_name, compute_capability, serialized_metadata, enable_fp_fusion: accepted, and ignored.
+      num_ctas: must be 1.
+      **metaparams: constexpr arguments, and Intel's launch settings `threads_per_warp` and `grf_mode`.
+
+    Returns:
+      Arrays in the structure of `out_shape`.
+    """
+    del custom_call_target_name, compute_capability, serialized_metadata, enable_fp_fusion
+    settings = {"num_warps": num_warps, "num_stages": num_stages, "num_ctas": None if num_ctas == 1 else num_ctas}
+    arguments = jax.tree.leaves(args, is_leaf=lambda value: value is None)
+    outputs, out_tree = jax.tree.flatten(out_shape)
+    request = call_arguments.Request(
+        kernel,
+        [value if is_scalar(value) else array_type(value) for value in arguments],
+        [array_type(output) for output in outputs],
+        grid,
+        name,
+        input_output_aliases or {},
+        zeroed_outputs,
+        metaparams | {setting: value for setting, value in settings.items() if value is not None},
+    )
+    user_kernel, values = call_arguments.resolve(request)
+    if debug:
+        print(user_kernel.source, file=sys.stderr)
+    arrays = [value for value in arguments if not is_scalar(value)]
+    return jax.tree.unflatten(out_tree, triton_call_p.bind(*arrays, kernel=user_kernel, values=values))
+
+
+def _abstract_eval(*_: Any, kernel: UserKernel, values: tuple[Dim, ...]) -> list[Any]:
+    return [
+        jax.core.ShapedArray(tuple(values[index] for index in output.shape), jnp.dtype(output.dtype))
+        for output in kernel.outputs
+    ]
+
+
+def _jvp(*_: Any, kernel: UserKernel, values: tuple[Dim, ...]) -> Any:
+    raise NotImplementedError(
+        f"The Triton kernel {kernel.name} has no derivative. Wrap the triton_call in a function with jax.custom_vjp "
+        "(or jax.custom_jvp), or pass its inputs through jax.lax.stop_gradient."
+    )
+
+
+def _batch(
+    arrays: Sequence[Any], axes: Sequence[int | None], *, kernel: UserKernel, values: tuple[Dim, ...]
+) -> tuple[list[Any], list[int]]:
+    size = next(array.shape[axis] for array, axis in zip(arrays, axes, strict=True) if axis is not None)
+    # Every example writes its own copy of an aliased input.
+    aliased = {output.alias for output in kernel.outputs}
+    batched = {
+        index: batching.bdim_at_front(array, axis, size)
+        for index, (array, axis) in enumerate(zip(arrays, axes, strict=True))
+        if axis is not None or index in aliased
+    }
+
+    def with_shared(inputs: Mapping[int, Any]) -> list[Any]:
+        return [inputs.get(index, array) for index, array in enumerate(arrays)]
+
+    grid_axis = call_batching.spare_axis(kernel, values)
+    if grid_axis is None:
+        call = functools.partial(triton_call_p.bind, kernel=kernel, values=values)
+        results = jax.lax.map(lambda example: call(*with_shared(example)), batched)
+    else:
+        shapes = [batched[index].shape[1:] if index in batched else None for index in range(len(arrays))]
+        kernel, values = call_batching.batch_along(grid_axis, size, kernel, values, shapes)
+        results = triton_call_p.bind(*with_shared(batched), kernel=kernel, values=values)
+    return results, [0] * len(results)
+
+
+def _lower(context: mlir.LoweringRuleContext, *operands: Any, kernel: UserKernel, values: tuple[Dim, ...]) -> Any:
+    sizes: list[Dim] = []
+
+    def axis_of(size: Dim) -> int:
+        if size not in sizes:
+            sizes.append(size)
+        return 1 + sizes.index(size)
+
+    def stored(value: Dim) -> int | Difference:
+        if not export.is_symbolic_dim(value):
+            return int(value)
+        below_zero = jax.core.max_dim(-value, 0)  # A dimension cannot be negative, but a scalar can.
+        return Difference(axis_of(value + below_zero), 0 if below_zero == 0 else axis_of(below_zero))
+
+    text = payload_format.encode(payload_format.TritonCall(kernel, tuple(map(stored, values))))
+    trust.remember(text.encode())
+    return custom_call.emit(context, operands, text, sizes)
+
+
+triton_call_p.def_impl(functools.partial(_jax_internals.apply_primitive, triton_call_p))
+triton_call_p.def_abstract_eval(_abstract_eval)
+ad.primitive_jvps[triton_call_p] = _jvp
+batching.primitive_batchers[triton_call_p] = _batch
+mlir.register_lowering(triton_call_p, _lower)
