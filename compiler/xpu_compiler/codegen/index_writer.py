@@ -155,7 +155,9 @@ class IndexWriter(Source, ABC):
             return self._bindings[term].parts
         if isinstance(term, Loaded):
             return [self._clamped(term, guards)]
-        value = self._sum(self._parts(term.source, guards))
+        if (term.source, guards) not in self._values:
+            self._values[term.source, guards] = self._sum(self._parts(term.source, guards))
+        value = self._values[term.source, guards]
         for operator, divisor in (("//", term.divisor), ("%", term.modulus)):
             if divisor not in (1, None):
                 value = self.emit(f"{value} {operator} {self._divisor(term, divisor)}", value.dtype, value.shape, "i")

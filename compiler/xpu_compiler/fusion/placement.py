@@ -54,6 +54,7 @@ class _Placer:
         self.epilogues: set[Node] = set()  # what a product's own kernel could compute, so that storing it is free
 
     def store(self, node: Node, reason: str) -> None:
+        node = storage_of(node)  # buffers go by that
         if node not in self.placement.stored:
             self.placement.stored.add(node)
             self.placement.computed.setdefault(node, reason)

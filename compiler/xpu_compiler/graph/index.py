@@ -1,5 +1,7 @@
 """Index expressions: sums of terms with size coefficients. Reshapes cancel in them, so most need no division."""
 
+import threading
+import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -34,13 +36,27 @@ class Loaded(NamedTuple):
 Term: TypeAlias = Var | Digit | Loaded
 
 
+class _Identity:
+    """What equal indices share."""
+
+    __slots__ = ("__weakref__",)
+
+
+_identities: weakref.WeakValueDictionary[object, _Identity] = weakref.WeakValueDictionary()
+_identifying = threading.RLock()
+
+
 class Index:
-    __slots__ = ("_hash", "offset", "terms")
+    """The digits of one index share their source, so a walk that does not remember takes exponential time."""
+
+    __slots__ = ("_hash", "_identity", "_range", "offset", "terms")
 
     def __init__(self, terms: Mapping[Term, Size] | None = None, offset: Size = 0) -> None:
         self.terms = terms or {}
         self.offset = offset
         self._hash: int | None = None
+        self._identity: _Identity | None = None
+        self._range: list[tuple[Size, Size] | None] = []  # empty until it is asked for
 
     def __repr__(self) -> str:
         return " + ".join([*(f"{step}*{term}" for term, step in self.terms.items()), str(self.offset)])
@@ -51,7 +67,15 @@ class Index:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Index) and self.offset == other.offset and self.terms == other.terms
+        if not isinstance(other, Index) or self.offset != other.offset or hash(self) != hash(other):
+            return False
+        return self._identified() is other._identified()
+
+    def _identified(self) -> _Identity:
+        if self._identity is None:
+            with _identifying:
+                self._identity = _identities.setdefault((frozenset(self.terms.items()), self.offset), _Identity())
+        return self._identity
 
     def __add__(self, other: "Index | Size") -> "Index":
         if not isinstance(other, Index):
@@ -89,6 +113,11 @@ class Index:
 
     def range(self) -> tuple[Size, Size] | None:
         """The least and the greatest value, where they can be told."""
+        if not self._range:
+            self._range = [self._find_range()]
+        return self._range[0]
+
+    def _find_range(self) -> tuple[Size, Size] | None:
         low = high = self.offset
         for term, step in self.terms.items():
             extent = extent_of(term)
@@ -107,26 +136,34 @@ class Index:
         span = self.range()
         return span is not None and is_nonnegative(span[0]) and is_nonnegative(limit - 1 - span[1])
 
-    def all_terms(self) -> Iterator[Term]:
+    def all_terms(self, seen: set[Term] | None = None) -> Iterator[Term]:
+        """Each once, nested ones included."""
+        seen = set() if seen is None else seen
         for term in self.terms:
-            yield term
-            inner = (term.source,) if isinstance(term, Digit) else term.position if isinstance(term, Loaded) else ()
-            for index in inner:
-                yield from index.all_terms()
+            if term not in seen:
+                seen.add(term)
+                yield term
+                if not isinstance(term, Var):
+                    for index in (term.source,) if isinstance(term, Digit) else term.position:
+                        yield from index.all_terms(seen)
 
     def variables(self) -> list[Var]:
-        return list(dict.fromkeys(term for term in self.all_terms() if isinstance(term, Var)))
+        return [term for term in self.all_terms() if isinstance(term, Var)]
 
-    def substitute(self, values: Mapping[Var, "Index"]) -> "Index":
+    def substitute(self, values: Mapping[Var, "Index"], done: dict[Term, "Index"] | None = None) -> "Index":
+        done = {} if done is None else done
         total = Index(None, self.offset)
         for term, step in self.terms.items():
             if isinstance(term, Var):
                 value = values[term] if term in values else Index({term: 1})
+            elif term in done:
+                value = done[term]
             elif isinstance(term, Digit):
-                value = term.source.substitute(values) // term.divisor
-                value = value if term.modulus is None else value % term.modulus
+                value = term.source.substitute(values, done) // term.divisor
+                value = done[term] = value if term.modulus is None else value % term.modulus
             else:
-                value = Index({term._replace(position=tuple(x.substitute(values) for x in term.position)): 1})
+                position = tuple(x.substitute(values, done) for x in term.position)
+                value = done[term] = Index({term._replace(position=position): 1})
             total = total + value * step
         return total
 
