@@ -17,11 +17,12 @@ from xpu_compiler.graph.node import Region, all_nodes
 from xpu_compiler.graph.printing import region_text
 from xpu_compiler.graph.rewrite import Rule, rewrite
 from xpu_compiler.graph.verify import verify
-from xpu_compiler.kernel import Options
+from xpu_compiler.kernel import Kernel, Options
 from xpu_compiler.launch_limits import check_options
 from xpu_compiler.passes.aligned_dots import align_dots
 from xpu_compiler.passes.attention import fuse_attention
 from xpu_compiler.passes.complex_numbers import lower_complex
+from xpu_compiler.passes.contraction import contract
 from xpu_compiler.passes.dots import lower_dots, lower_vector_dots
 from xpu_compiler.passes.scatters import lower_scatters
 from xpu_compiler.passes.small_types import lower_small_types
@@ -49,6 +50,7 @@ def _passes(target: Target, symbols: Symbols) -> Iterator[tuple[str, Callable[[R
         yield "fusing attention", functools.partial(fuse_attention, symbols=symbols, target=target)
     yield "lowering products with vectors", by_rule(lower_vector_dots)
     yield "aligning products", by_rule(functools.partial(align_dots, target=target))
+    yield "contracting", by_rule(contract)
 
 
 def _verified(region: Region, stage: str) -> Region:
@@ -98,8 +100,12 @@ def _without_collection() -> Iterator[None]:
             gc.enable()
 
 
-@_without_collection()
 def compile_module(module: bytes | str, target: Target, options: Options = _NO_OPTIONS) -> Program:
+    return _compile(module, target, options, set())
+
+
+@_without_collection()
+def _compile(module: bytes | str, target: Target, options: Options, unbuildable: set[Kernel]) -> Program:
     check_options(options, target)
     imported = import_module(module)
     if not target.has_fp64:
@@ -110,6 +116,7 @@ def compile_module(module: bytes | str, target: Target, options: Options = _NO_O
         region = _verified(run_pass(region), stage)
 
     planner = Planner(target, options, imported.symbols, len(region.parameters), imported.donated, compile_module)
+    planner.unbuildable = unbuildable
     plan = planner.plan(region, range(len(region.parameters)), is_main=True)
     return Program(
         imported.name,
@@ -125,6 +132,8 @@ def compile_module(module: bytes | str, target: Target, options: Options = _NO_O
             "graph.txt": lambda: region_text(region),
             "fused.txt": lambda: steps_text(planner.steps),
         },
+        unbuildable,
+        functools.partial(_compile, module, target, options, unbuildable),
     )
 
 

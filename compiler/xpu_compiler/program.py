@@ -233,6 +233,9 @@ class Program:
     constants: tuple[bytes, ...] = ()
     donated: frozenset[int] = frozenset()  # parameters that the caller gives up
     stages: Mapping[str, Callable[[], str]] = field(default_factory=dict)  # printers of earlier forms, by file name
+    # The loader adds the kernels that Triton fails on. Later variants, and what `replan` gives, do without them.
+    unbuildable: set[Kernel] = field(default_factory=set)
+    replan: Callable[[], "Program"] | None = None
 
 
 def walk(commands: Sequence[Command], into_calls: bool = True) -> Iterator[Command]:

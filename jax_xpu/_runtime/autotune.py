@@ -1,11 +1,11 @@
 """Chooses among `Candidates`: by timing them on the device, or else by their order."""
 
-import contextlib
 import functools
 import hashlib
 import json
 import statistics
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ from jax_xpu._runtime.parallel import parallel_map
 from jax_xpu._settings import settings
 from xpu_compiler import dtypes, sizes
 from xpu_compiler import program as ops
-from xpu_compiler.errors import CompileError
+from xpu_compiler.errors import BuildError, CompileError, PlainKernelWarning
 from xpu_compiler.kernel import Kernel
 from xpu_compiler.program import Candidates, Command, Formula, Program
 from xpu_compiler.toolchain.build import kernel_key
@@ -31,6 +31,7 @@ _ROUNDS = 3
 _ROUND_NANOSECONDS = 2_000_000
 _MAX_RUNS_A_ROUND = 8
 _LAUNCH_NANOSECONDS = 1500  # the gap before a kernel, which its timestamps leave out
+_MOST_QUOTED = 400  # characters of an error from Triton, in a warning
 _CACHE_FLUSH_BYTES = 128 << 20
 
 _timing = threading.Lock()  # two tunings at once would disturb each other
@@ -108,6 +109,12 @@ def decode(stored: bytes, choice_count: int) -> int | None:
     return index if version == FORMAT_VERSION and type(index) is int and 0 <= index < choice_count else None
 
 
+def warn_of_plainer_kernel(error: CompileError) -> None:
+    if isinstance(error, BuildError) and error.kernel.workload != "custom":
+        advice = "Another kernel does its work, perhaps more slowly. Please report this, with the program."
+        warnings.warn(f"{str(error)[:_MOST_QUOTED]}\n{advice}", PlainKernelWarning, stacklevel=2)
+
+
 def kernels_of(commands: Sequence[Command]) -> list[Kernel]:
     return [launch.kernel for launch in _launches(commands)]
 
@@ -129,11 +136,13 @@ def _first_that_fits(question: Question) -> Sequence[Command]:
             continue
         # NVIDIA's compiler spills a few registers from the best kernels too.
         spilled = sum(kernel.spill_bytes for kernel in kernels) if device.target.backend == "spirv" else 0
-        if not spilled:
-            return choice
         spills.append((spilled, choice))
+        if not spilled:
+            break
     if not spills:
         raise failures[0]
+    for failure in failures:
+        warn_of_plainer_kernel(failure)
     return min(spills, key=lambda pair: pair[0])[1]
 
 
@@ -142,9 +151,11 @@ def _tune(question: Question, load: Callable[[Program, Device], _native.Executab
     choices = question.candidates.choices
 
     def load_trial(choice: Sequence[Command]) -> _native.Executable | None:
-        with contextlib.suppress(CompileError):  # it may need more of the device than there is
+        try:
             return load(_trial(question, choice), question.device)
-        return None
+        except CompileError as error:  # it may need more of the device than there is
+            warn_of_plainer_kernel(error)
+            return None
 
     trials = {index: trial for index, trial in enumerate(parallel_map(load_trial, choices)) if trial}
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 
 from jax_xpu import _native
 from jax_xpu._runtime import host_calls
-from jax_xpu._runtime.autotune import Question, answer, kernels_of
+from jax_xpu._runtime.autotune import Question, answer, kernels_of, warn_of_plainer_kernel
 from jax_xpu._runtime.device_list import Device
 from jax_xpu._runtime.kernel_loading import builder, load_kernels
 from jax_xpu._tools.dump import Dump
-from xpu_compiler.errors import CompileError
+from xpu_compiler.errors import BuildError, CompileError
 from xpu_compiler.kernel import Kernel
 from xpu_compiler.program import Call, Candidates, Command, Dispatch, HostCall, Launch, Program, Variant, walk
 
@@ -23,7 +23,7 @@ class Linker:
         self._program = program
         self._device = device
         self._kernels: dict[Kernel, _native.Kernel] = {}
-        self._questions: dict[int, Question] = {}
+        self._answers: dict[int, tuple[Candidates, Sequence[Command]]] = {}  # by identity
         self._callees: list[_native.Executable] = []
         self._dump = Dump.if_wanted(program, device.target)
         self._link([(program.commands, ())])
@@ -34,8 +34,9 @@ class Linker:
         return self._kernels[launch.kernel], _label(launch)
 
     def choice(self, candidates: Candidates) -> Sequence[Command]:
-        question = self._questions.get(id(candidates)) or Question(candidates, self._program, (), self._device)
-        return answer(question, load)
+        if id(candidates) not in self._answers:
+            self._link([((candidates,), ())])
+        return self._answers[id(candidates)][1]
 
     def callee(self, call: Call) -> _native.Executable:
         self._callees.append(executable := load(call.program, self._device))
@@ -49,7 +50,9 @@ class Linker:
         try:
             variants = [dispatch.specialize(symbols) for dispatch, symbols in misses]
             self._link([(variant.commands, symbols) for variant, (_, symbols) in zip(variants, misses, strict=True)])
-        except CompileError:
+        except CompileError as error:
+            if _can_do_without(self._program, error):
+                return self.specializer(misses)
             if len(misses) == 1:
                 raise
             return self.specializer(misses[:1])  # the fault may lie in a branch that is never taken
@@ -63,7 +66,6 @@ class Linker:
             for command in walk(commands, into_calls=False)
             if isinstance(command, Candidates)
         ]
-        self._questions.update((id(question.candidates), question) for question in questions)
         first_guesses = {kernel for question in questions for kernel in kernels_of(question.candidates.choices[0])}
         kernels = [kernel for commands, _ in parts for kernel in kernels_of(commands) if kernel not in first_guesses]
         likely = [kernel for question in questions for kernel in question.likely_kernels()]
@@ -76,6 +78,16 @@ class Linker:
         with contextlib.suppress(CompileError):
             sure = [kernel for question in questions if question.is_settled for kernel in question.likely_kernels()]
             self._kernels.update(load_kernels(sure, self._device))
+        self._answers.update((id(each.candidates), (each.candidates, answer(each, load))) for each in questions)
+
+
+def _can_do_without(program: Program, error: CompileError) -> bool:
+    """If Triton has failed on a kernel of ours for the first time, marks it so that a plainer one takes its place."""
+    if not isinstance(error, BuildError) or program.replan is None or error.kernel in program.unbuildable:
+        return False
+    program.unbuildable.add(error.kernel)
+    warn_of_plainer_kernel(error)
+    return True
 
 
 def _label(launch: Launch) -> str:
@@ -91,6 +103,12 @@ _executables: weakref.WeakValueDictionary[tuple[int, Device], _native.Executable
 def load(program: Program, device: Device) -> _native.Executable:
     executable = _executables.get((id(program), device))
     if executable is None:
-        executable = _native.load_program(device.queue, program, Linker(program, device))
+        try:
+            executable = _native.load_program(device.queue, program, Linker(program, device))
+        except BuildError as error:
+            if not (program.replan and _can_do_without(program, error)):
+                raise
+            executable = load(program.replan(), device)
+            weakref.finalize(executable, id, program)  # keeps this one alive too
         _executables[id(program), device] = executable
     return executable

@@ -29,6 +29,7 @@ class Job:
     target: Target
     options: Options
     size_class: SizeClass
+    is_plain: bool = False  # see `plain_commands_for`
 
     @cached_property
     def is_static(self) -> bool:
@@ -38,7 +39,7 @@ class Job:
     def is_tiny(self) -> bool:
         """So little work that sharing a kernel with other sizes is worth more than a good fit."""
         work = sizes.product(var.extent for var in self.group.axes + self.group.inner)
-        return isinstance(work, int) and work <= _TINY_COUNT
+        return self.is_plain or (isinstance(work, int) and work <= _TINY_COUNT)
 
     @cached_property
     def is_wide(self) -> bool:

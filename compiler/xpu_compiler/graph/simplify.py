@@ -137,6 +137,11 @@ def _neutral_operand(b: "Builder", node: Node) -> Node | None:
     return x if is_constant(y, identity) else y if is_constant(x, identity) else None
 
 
+def _negate(b: "Builder", node: Node) -> Node | None:
+    (x,) = node.operands
+    return b.constant(-x.attrs["value"], x.dtype, x.shape) if x.op == "constant" and x.dtype in (F32, F64) else None
+
+
 def _select(b: "Builder", node: Node) -> Node | None:
     condition, on_true, on_false = node.operands
     if condition.op == "constant":
@@ -169,6 +174,7 @@ _RULES: dict[str, Callable[["Builder", Node], Node | None]] = {
     "concatenate": _concatenate,
     "update": _update,
     "convert": _convert,
+    "negate": _negate,
     "select": _select,
     "reduce": _reduce,
     "iota": _iota,

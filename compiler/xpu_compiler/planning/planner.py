@@ -13,14 +13,14 @@ from xpu_compiler.fusion.group import Group
 from xpu_compiler.fusion.verify import verify_steps
 from xpu_compiler.graph.builder import Symbols
 from xpu_compiler.graph.node import Node, Region, storage_of
-from xpu_compiler.kernel import Options
+from xpu_compiler.kernel import Kernel, Options
 from xpu_compiler.planning.group_symbols import symbols_of
 from xpu_compiler.planning.payloads import CompileModule
 from xpu_compiler.planning.repeats import structure_of, with_buffers
 from xpu_compiler.planning.shared_sizes import with_shared_sizes
 from xpu_compiler.planning.side_by_side import side_by_side
-from xpu_compiler.program import Allocate, Command, Dispatch, Own, Release, Share, Variant
-from xpu_compiler.schedules.table import commands_for
+from xpu_compiler.program import Allocate, Command, Dispatch, Launch, Own, Release, Share, Variant, walk
+from xpu_compiler.schedules.table import commands_for, plain_commands_for
 from xpu_compiler.target import Target
 
 _SCRATCH_BUFFERS = 16
@@ -51,6 +51,7 @@ class Planner:
         self.scratch = range(parameter_count, parameter_count + _SCRATCH_BUFFERS)
         self.buffer_count = self.scratch.stop
         self.steps: list[Group | Node] = []  # of all regions, for dumps
+        self.unbuildable: set[Kernel] = set()
         self.schedulers: dict[Hashable, _Scheduler] = {}
 
     @functools.cached_property
@@ -75,7 +76,8 @@ class Planner:
         self.steps += steps
         plan.run(steps)
         if self.target.family == "gpu":
-            plan.commands = side_by_side(plan.commands, self.target)
+            merged = side_by_side(plan.commands, self.target)
+            plan.commands = plan.commands if _launches_any(merged, self.unbuildable) else merged
         return plan
 
 
@@ -154,6 +156,10 @@ class RegionPlan:
         self.commands += _scheduled(self.planner, group, {node: self.buffer(node) for node in arrays})
 
 
+def _launches_any(commands: Sequence[Command], kernels: Collection[Kernel]) -> bool:
+    return bool(kernels) and any(isinstance(x, Launch) and x.kernel in kernels for x in walk(commands))
+
+
 def _can_overwrite(group: Group, output: Node, source: Node) -> bool:
     """Whether each element of `source` is read only by the lane that writes `output` there."""
     same_size = output.dtype.itemsize == source.dtype.itemsize and output.count == source.count
@@ -182,13 +188,18 @@ class _Scheduler:
         self.symbols = symbols_of(group)
         self._spare_symbols = planner.spare_symbols if self.symbols else ()
         self._job = functools.partial(Job, group, buffers, planner.scratch, planner.target, planner.options)
+        self._unbuildable = planner.unbuildable
         self._last: tuple[list[int], Variant] | None = None
 
     def variant(self, values: Sequence[int]) -> Variant:
-        used, last = [values[symbol] for symbol in self.symbols], self._last
+        used, last = [len(self._unbuildable), *(values[symbol] for symbol in self.symbols)], self._last
         if last is None or last[0] != used:
-            guard, commands = SizeClass.classify(values, lambda size_class: commands_for(self._job(size_class)))
+            guard, commands = SizeClass.classify(values, self._commands)
             if self.symbols:
                 commands = with_shared_sizes(commands, self._spare_symbols)
             last = self._last = used, Variant(sizes.formula(guard), commands)
         return last[1]
+
+    def _commands(self, size_class: SizeClass) -> tuple[Command, ...]:
+        commands = commands_for(self._job(size_class))
+        return plain_commands_for(self._job(size_class)) if _launches_any(commands, self._unbuildable) else commands

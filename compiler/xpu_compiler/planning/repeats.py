@@ -15,6 +15,7 @@ def structure_of(group: Group, buffers: Mapping[Node, int]) -> Hashable:
     """Equal for two groups only if they differ in nothing but the arrays that they read and write."""
     numbers: dict[Node, int] = {}
     nodes: list[Node] = []
+    indices: dict[Index, int] = {}
 
     def describe(value: Any) -> Any:
         if isinstance(value, Node):
@@ -23,7 +24,11 @@ def structure_of(group: Group, buffers: Mapping[Node, int]) -> Hashable:
                 nodes.append(value)
             return numbers[value]
         if isinstance(value, Index):
-            return describe(value.terms), value.offset
+            if value not in indices:
+                described = describe(value.terms), value.offset
+                indices[value] = len(indices)
+                return described
+            return indices[value]
         if isinstance(value, dict):
             return tuple((describe(key), describe(item)) for key, item in value.items())
         if isinstance(value, tuple | list) and not isinstance(value, Var):

@@ -12,6 +12,7 @@ from xpu_compiler.graph.index import Var
 from xpu_compiler.graph.loops import reduced_operands, reduced_position
 from xpu_compiler.graph.node import Node
 from xpu_compiler.graph.simplify import identity_of
+from xpu_compiler.schedules.sums import Sum
 
 
 def state_type(dtype: DType) -> DType:
@@ -25,6 +26,11 @@ class Accumulator:
     def __init__(self, anchor: Node) -> None:
         self.anchor = anchor
         self.dtypes = [state_type(anchor.values[0].dtype)]
+
+    @property
+    def rounds(self) -> bool:
+        """Whether its error grows with the length of a chain. A product's is the same in any order."""
+        return self.anchor.attrs.get("kind") == "add" and self.dtypes[0].is_float
 
     def identity(self, s: Source) -> list[Tile]:
         return [elementwise.literal(s, identity_of(self.anchor.attrs["kind"], self.anchor.dtype), self.dtypes[0])]
@@ -134,6 +140,30 @@ def accumulator_for(anchor: Node) -> Accumulator:
     inits = anchor.operands[len(anchor.values) :]
     has_identity = anchor.attrs["idempotent"] and all(init.op == "constant" for init in inits)
     return _IdempotentFold(anchor) if has_identity else _Fold(anchor)
+
+
+class RunningState:
+    """The accumulators' states through a loop. `is_long` says that it may pass `LONGEST_CHAIN` trips."""
+
+    def __init__(self, s: Source, accumulators: Sequence[Accumulator], shape: TileShape, *, is_long: bool) -> None:
+        self._s = s
+        self._states: dict[Accumulator, Sum | list[Tile]] = {
+            total: Sum(s, total.dtypes[0], shape, compensated=True)
+            if is_long and total.rounds
+            else [s.variable("total", s.broadcast(x, shape)) for x in total.identity(s)]
+            for total in accumulators
+        }
+
+    def add(self, news: Sequence[Sequence[Tile]]) -> None:
+        for (total, state), new in zip(self._states.items(), news, strict=True):
+            if isinstance(state, Sum):
+                state.add(new[0])
+                continue
+            for variable, value in zip(state, total.combine(self._s, state, new), strict=True):
+                self._s.assign(variable, self._s.broadcast(value, variable.shape))
+
+    def states(self) -> list[Sequence[Tile]]:
+        return [[state.value()] if isinstance(state, Sum) else state for state in self._states.values()]
 
 
 def passes_of(

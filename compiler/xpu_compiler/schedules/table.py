@@ -10,7 +10,7 @@ from xpu_compiler.target import Target
 
 Schedule = Callable[[Job], Sequence[Command]]
 
-# By a group's kind and a target's family.
+# By a group's kind, and a target's family or "plain".
 SCHEDULES: dict[tuple[str, str], Schedule] = {}
 
 
@@ -27,6 +27,13 @@ def commands_for(job: Job) -> tuple[Command, ...]:
     if job.target.family == "cpu":  # a launch shape meant for a GPU would only repeat work there
         job = replace(job, options=Options())
     return tuple((SCHEDULES.get((job.group.kind, job.target.family)) or SCHEDULES[job.group.kind, "gpu"])(job))
+
+
+def plain_commands_for(job: Job) -> tuple[Command, ...]:
+    """For a group whose kernel Triton cannot build: one warp, with no matrix unit, block loads or pipelining."""
+    plain = replace(job.target, dpas=None, has_block_io=False)
+    job = replace(job, target=plain, options=Options(num_warps=1, num_stages=1), is_plain=True)
+    return tuple((SCHEDULES.get((job.group.kind, "plain")) or SCHEDULES[job.group.kind, "gpu"])(job))
 
 
 def lanes_of(target: Target) -> int:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from xpu_compiler.errors import CompileError, UnsupportedError
+from xpu_compiler.errors import BuildError, CompileError, UnsupportedError
 from xpu_compiler.kernel import Kernel
 from xpu_compiler.target import Target
 from xpu_compiler.toolchain import messages
@@ -124,7 +124,7 @@ class Builder:
     def _accept(self, request: Request, reply: Reply) -> None:
         place = f"kernel {request.kernel.name!r} for {request.target.name}"
         if reply.binary is None:
-            raise CompileError(f"Could not build {place}. {reply.error.strip()}")
+            raise BuildError(f"Could not build {place}. {reply.error.strip()}", request.kernel)
         if request.target.backend == "spirv" and not request.target.has_fp64 and uses_float64(reply.binary.code):
             raise UnsupportedError(f"Could not build {place}, which has no float64. Compute in float32 there.")
         self.cache.put(request.key, messages.encode(Reply(reply.binary)))

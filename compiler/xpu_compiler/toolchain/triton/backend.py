@@ -141,7 +141,8 @@ def _intel_properties(target: Target) -> dict[str, Any]:
 def _options(kernel: Kernel, target: Target) -> dict[str, Any]:
     options = {"num_warps": kernel.num_warps, "num_stages": kernel.num_stages, "sanitize_overflow": False}
     if target.backend == "cuda" and kernel.workload not in ("custom", "attention"):
-        options["enable_fp_fusion"] = "float16" not in kernel.source  # or it drops the rounding of a 16-bit product
+        # It would skip the rounding of a product for one of its readers, or of a 16-bit product for all.
+        options["enable_fp_fusion"] = kernel.workload in ("fft", "gemm") and "float16" not in kernel.source
     if target.backend == "spirv":
         options["threads_per_warp" if _IS_3_3 else "warp_size"] = kernel.threads_per_warp
     return options
