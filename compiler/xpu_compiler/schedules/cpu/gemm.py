@@ -20,6 +20,7 @@ from xpu_compiler.schedules.cpu.loops import LANES, blocks, clamp, launch, shuff
 from xpu_compiler.schedules.cpu.prefetching import Ahead
 from xpu_compiler.schedules.cpu.strides import ShufflingWriter
 from xpu_compiler.schedules.gpu.elementwise import accesses
+from xpu_compiler.schedules.sums import Sum, is_long
 from xpu_compiler.schedules.table import schedule
 from xpu_compiler.sizes import Size
 
@@ -71,12 +72,11 @@ def _plain(job: Job) -> Launch:
         sweep(w, m, whole(w, m), vector=False),
         sweep(w, n, whole(w, n), vector=True),
     ):
-        total = w.variable("total", w.broadcast(elementwise.literal(w, 0, node.dtype), (LANES,)))
+        total = Sum(w, node.dtype, (LANES,), compensated=is_long(job, k.extent))
         with sweep(w, k, whole(w, k), vector=False):
             values = (w.value(side.node, tuple(map(w.resolve, side.position))) for side in _sides(job))
-            a, b = (elementwise.convert(w, value, node.dtype) for value in values)
-            w.assign(total, f"{total} + {a} * {b}")
-        w.define(node, total)
+            total.add(elementwise.apply(w, "multiply", *(elementwise.convert(w, x, node.dtype) for x in values)))
+        w.define(node, total.value())
         w.store_outputs(job.group.outputs)
     return launch(w, 1, [("n", LANES)])
 
@@ -129,6 +129,8 @@ def _blocked(job: Job, work: Size) -> list[Command]:
     right = workspace.panel("right", node.dtype, depth, _MOST_COLUMNS, zeroed=True)
     strip = workspace.panel("strip", node.dtype, LANES, _DEPTH, zeroed=True) if rhs.runs_along_k else None
     total = workspace.panel("total", node.dtype, rows, _MOST_COLUMNS)
+    is_deep = node.dtype.is_float and is_long(job, sizes.ceildiv(k.extent, _DEPTH))
+    lost = workspace.panel("lost", node.dtype, rows, _MOST_COLUMNS) if is_deep else None
 
     with workspace.blocks() as (batches, column_span, row_span):
         w.bind(batch, w.scalar(str(batches.start)), masked=False)
@@ -142,7 +144,7 @@ def _blocked(job: Job, work: Size) -> list[Command]:
             else:
                 panels.pack(w, right, rhs.node, rhs.position, (k, k_span), (rhs.var, column_span))
             adds = w.scalar(f"{k_span.start} > 0", "adds")
-            panels.multiply(w, registers, total, left, right, (row_span, column_span, k_span), adds)
+            panels.multiply(w, registers, total, left, right, (row_span, column_span, k_span), adds, lost)
 
         outer, inner, result = (lhs.var, row_span), (rhs.var, column_span), total
         if rhs.var != epilogue_lanes:

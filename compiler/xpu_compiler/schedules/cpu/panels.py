@@ -26,6 +26,7 @@ from xpu_compiler.schedules.cpu.loops import (
     sweep,
 )
 from xpu_compiler.schedules.cpu.prefetching import Ahead, PrefetchingWriter
+from xpu_compiler.schedules.sums import add_exactly
 from xpu_compiler.sizes import Size
 from xpu_compiler.target import Target
 
@@ -184,20 +185,28 @@ def multiply(
     lhs: Panel,
     rhs: Panel,
     spans: Sequence[Span],
-    adds: Tile | None,
+    adds: Tile,
+    lost: Panel | None,
 ) -> None:
-    """Sets `total` to `lhs @ rhs`, plus its old value if `adds` holds. `spans` are those of m, n and k."""
+    """Sets `total` to `lhs @ rhs`, plus its old value if `adds` holds. `spans` are those of m, n and k.
+
+    `lost` keeps what those additions round away, for the next product to start from.
+    """
     m, n, k = (length_of(w, span) for span in spans)
     dtype, lanes = total.dtype, w.lanes(LANES)
     zero = w.emit(f"tl.full(({LANES},), 0, {tl_type(dtype)})", dtype, (LANES,), "zero")
     places = [(i, j) for i in range(registers.rows) for j in range(registers.vectors)]
     with w.loop("column", 0, n, registers.columns) as column, w.loop("row", 0, m, registers.rows) as row:
-        corner = w.scalar(f"{total.at(w, row, column)} + {lanes}", "corner")
-        addresses = [w.scalar(f"{corner} + {i * total.row_stride + j * LANES}", "at") for i, j in places]
+
+        def addresses_in(panel: Panel) -> list[Tile]:
+            corner = w.scalar(f"{panel.at(w, row, column)} + {lanes}", "corner")
+            return [w.scalar(f"{corner} + {i * panel.row_stride + j * LANES}", "at") for i, j in places]
+
+        addresses, lost_addresses = addresses_in(total), addresses_in(lost) if lost else []
         sums = [w.variable("sum", zero) for _ in places]
-        if adds is not None:
+        if lost:
             with w.block(f"if {adds}"):
-                for variable, address in zip(sums, addresses):
+                for variable, address in zip(sums, lost_addresses):
                     w.assign(variable, f"tl.load({address})")
         with w.loop("step", 0, k, 1) as step:
             left, right = lhs.at(w, row, step), w.scalar(f"{rhs.at(w, step, column)} + {lanes}", "at")
@@ -205,5 +214,14 @@ def multiply(
                 a = w.broadcast(w.emit(f"tl.load({left} + {i * lhs.row_stride})", dtype, stem="a"), (LANES,))
                 b = w.emit(f"tl.load({right} + {j * LANES})", dtype, stem="b")
                 w.assign(variable, f"tl.fma({a}, {b}, {variable})" if dtype.is_float else f"{a} * {b} + {variable}")
+        for address in lost_addresses:
+            w.statement(f"tl.store({address}, {zero})")
+        with w.block(f"if {adds}"):
+            for number, (variable, address) in enumerate(zip(sums, addresses)):
+                old = w.emit(f"tl.load({address})", dtype, (LANES,))
+                new, rest = add_exactly(w, old, variable) if lost else (f"{old} + {variable}", None)
+                if rest:
+                    w.statement(f"tl.store({lost_addresses[number]}, {rest})")
+                w.assign(variable, new)
         for variable, address in zip(sums, addresses):
             w.statement(f"tl.store({address}, {variable})")

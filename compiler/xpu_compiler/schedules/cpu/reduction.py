@@ -1,5 +1,6 @@
 """Reductions. Lanes lie along a row where that is contiguous, and else across neighbouring rows."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 from xpu_compiler import sizes
@@ -12,7 +13,7 @@ from xpu_compiler.graph import index
 from xpu_compiler.graph.index import Var
 from xpu_compiler.graph.node import Node
 from xpu_compiler.program import Allocate, Command, Launch, Release
-from xpu_compiler.schedules.accumulators import Accumulator, passes_of
+from xpu_compiler.schedules.accumulators import Accumulator, RunningState, passes_of
 from xpu_compiler.schedules.cpu.extrema import cpu_accumulator_for
 from xpu_compiler.schedules.cpu.loops import (
     LANES,
@@ -35,20 +36,8 @@ State = Sequence[Tile]
 
 _SHORT_ROW = 8  # up to this, gathering from many rows is faster than combining the lanes for each
 _SHORT_COLUMN = 32  # up to this, one strip of rows at a time is summed in registers
-# Rounding errors grow with the length of a chain of additions, so long sums are made of short ones.
-_LONGEST_CHAIN = 128
+_CHAIN = 128  # additions in a row
 _LONGEST_PART = 1 << 16
-_LONGEST_CHAIN_ACROSS = 1024
-
-
-def _start(w: KernelWriter, accumulators: Sequence[Accumulator]) -> list[State]:
-    return [[w.variable("total", w.broadcast(x, (LANES,))) for x in total.identity(w)] for total in accumulators]
-
-
-def _add(w: KernelWriter, accumulators: Sequence[Accumulator], states: Sequence[State], news: Sequence[State]) -> None:
-    for total, state, new in zip(accumulators, states, news, strict=True):
-        for variable, value in zip(state, total.combine(w, state, new), strict=True):
-            w.assign(variable, w.broadcast(value, (LANES,)))
 
 
 def _accumulate(
@@ -61,27 +50,34 @@ def _accumulate(
     vector: bool,
     read: Callable[[Accumulator], State] | None = None,
     ahead: Size = 0,
+    compensated: bool = False,
 ) -> list[State]:
     """One pass along `var`. Returns each accumulator's state in each lane."""
-    states = _start(w, accumulators)
+    running = RunningState(w, accumulators, (LANES,), is_long=compensated)
     with sweep(w, var, span, vector=vector) as step, w.prefetching(Ahead(step.var, ahead) if ahead else STREAMING):
         news = [total.masked(w, read(total) if read else total.read(w), step.masks) for total in accumulators]
         w.store_outputs(outputs)
-        _add(w, accumulators, states, news)
-    return states
+        running.add(news)
+    return running.states()
+
+
+def _in_chains(
+    w: ShufflingWriter, span: Span, accumulators: Sequence[Accumulator], outputs: Sequence[Node], *, vector: bool
+) -> list[State]:
+    """One pass along the columns. Errors grow with a chain of additions, so long sums are made of short ones."""
+    column, chain = w.group.axes[1], _CHAIN * (LANES if vector else 1)
+    if not any(total.rounds for total in accumulators) or sizes.is_nonnegative(chain - column.extent):
+        return _accumulate(w, column, span, accumulators, outputs, vector=vector)
+    running = RunningState(w, accumulators, (LANES,), is_long=True)
+    with blocks(w, column.name, span, chain) as block:
+        running.add(_accumulate(w, column, block, accumulators, outputs, vector=vector))
+    return running.states()
 
 
 def _along_row(
     w: ShufflingWriter, span: Span, accumulators: Sequence[Accumulator], outputs: Sequence[Node]
 ) -> list[State]:
-    column, chain = w.group.axes[1], _LONGEST_CHAIN * LANES
-    rounds = any(total.anchor.attrs.get("kind") == "add" and total.dtypes[0].is_float for total in accumulators)
-    if rounds and not sizes.is_nonnegative(chain - column.extent):
-        states = _start(w, accumulators)
-        with blocks(w, column.name, span, chain) as block:
-            _add(w, accumulators, states, _accumulate(w, column, block, accumulators, outputs, vector=True))
-    else:
-        states = _accumulate(w, column, span, accumulators, outputs, vector=True)
+    states = _in_chains(w, span, accumulators, outputs, vector=True)
     return [total.across(w, state, 0) for total, state in zip(accumulators, states)]
 
 
@@ -99,7 +95,7 @@ def _whole_rows(job: Job, along: bool) -> Launch:
             if along:
                 states = _along_row(w, whole(w, column), accumulators, outputs)
             else:
-                states = _accumulate(w, column, whole(w, column), accumulators, outputs, vector=False)
+                states = _in_chains(w, whole(w, column), accumulators, outputs, vector=False)
             for total, state in zip(accumulators, states):
                 total.finish(w, state)
         w.store_outputs(row_outputs)
@@ -145,9 +141,9 @@ class _Partials:
         w = ShufflingWriter(self.job)
         blocking = self.row, _rows_per_program(self.part.extent, LANES)
         with sweep(w, self.row, *share(w, w.program_id(), blocking), vector=True):
-            parts = whole(w, self.part)
+            parts, read = whole(w, self.part), functools.partial(self.load, w)
             self.finish(
-                w, _accumulate(w, self.part, parts, self.accumulators, vector=False, read=lambda x: self.load(w, x))
+                w, _accumulate(w, self.part, parts, self.accumulators, vector=False, read=read, compensated=True)
             )
         return launch(w, share_count(blocking), [("row", LANES)], "_total")
 
@@ -176,8 +172,8 @@ def _across_rows(job: Job) -> list[Command]:
         row.extent * column.extent // (4 * PROGRAM_ELEMENTS * row_blocks), 1, sizes.ceildiv(cores, row_blocks)
     )
     width = clamp(row.extent, LANES, rows)
-    together = sizes.maximum(256 // width, 1)  # columns; few rows would wait for their own stores
-    length = clamp(sizes.ceildiv(column.extent, wanted), 1, _LONGEST_CHAIN_ACROSS * together)
+    together = sizes.maximum(256 // width, 8)  # columns; few rows would wait for their own stores
+    length = clamp(sizes.ceildiv(column.extent, wanted), 1, _CHAIN * together)
     is_whole = job.size_class.at_most(column.extent, length)
 
     partials, w = _Partials(job, length), ShufflingWriter(job)

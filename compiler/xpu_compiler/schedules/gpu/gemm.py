@@ -14,6 +14,7 @@ from xpu_compiler.graph.loops import dot_positions
 from xpu_compiler.program import Allocate, Command, Launch, Release
 from xpu_compiler.schedules.gpu import matrix
 from xpu_compiler.schedules.gpu.gemm_tiles import gemm_tiles
+from xpu_compiler.schedules.sums import Sum
 from xpu_compiler.schedules.table import candidates, lanes_of, schedule
 from xpu_compiler.schedules.tiles import GemmTiles
 from xpu_compiler.schedules.xe.copies import with_copies
@@ -47,18 +48,29 @@ def _product(w: KernelWriter, tiles: GemmTiles, first: Tile | None, last: Tile) 
     positions = dot_positions(node, *w.group.axes, *w.group.inner)
     ragged = tiles.k > 1 and (w.job.is_tiny or k.extent % tiles.k != 0)
     is_windowed = not w.target.has_block_io and any(cut % tiles.k == 0 for cut in w.group.cuts_of(k)[:1])
-    total = w.variable("total", matrix.zeros(w, (tiles.m, tiles.n), node.dtype))
-    with w.loop("k_start", first, last, tiles.k) as start:
-        operands = []
-        for operand, position, axis in zip(node.operands, positions, (1, 0)):
-            if tiles.k > 1 and not ragged and is_windowed and w.job.is_static:
-                w.bind_tile(k, start, w.lanes(tiles.k, axis, 2))
-            else:
-                w.bind(k, start, w.lanes(tiles.k, axis, 2) if tiles.k > 1 else None, masked=ragged)
-            shape = (tiles.m, tiles.k) if axis else (tiles.k, tiles.n)
-            operands.append(matrix.operand_tile(w, operand, position, shape, [k]))
-        w.assign(total, matrix.dot(w, operands[0], operands[1], total, node.attrs["allow_tf32"]))
-    return total
+    chain = matrix.longest_chain(w.job, node)
+    is_deep = node.dtype.is_float and not w.job.size_class.at_most(sizes.ceildiv(k.extent, tiles.splits), chain)
+    total = Sum(w, node.dtype, (tiles.m, tiles.n), compensated=is_deep)
+
+    def add_products(first: Tile | None, last: Tile) -> None:
+        with w.loop("k_start", first, last, tiles.k) as start:
+            operands = []
+            for operand, position, axis in zip(node.operands, positions, (1, 0)):
+                if tiles.k > 1 and not ragged and is_windowed and w.job.is_static:
+                    w.bind_tile(k, start, w.lanes(tiles.k, axis, 2))
+                else:
+                    w.bind(k, start, w.lanes(tiles.k, axis, 2) if tiles.k > 1 else None, masked=ragged)
+                shape = (tiles.m, tiles.k) if axis else (tiles.k, tiles.n)
+                operands.append(matrix.operand_tile(w, operand, position, shape, [k]))
+            w.assign(total.recent, matrix.dot(w, operands[0], operands[1], total.recent, node.attrs["allow_tf32"]))
+
+    if is_deep:
+        with w.loop("chain_start", first, last, chain) as start:
+            add_products(start, w.scalar(f"{start} + tl.minimum({last} - {start}, {chain})"))
+            total.carry()
+    else:
+        add_products(first, last)
+    return total.value()
 
 
 def _launch(w: KernelWriter, tiles: GemmTiles, splits: int = 1, suffix: str = "") -> Launch:

@@ -9,9 +9,12 @@ from xpu_compiler.codegen.writer import KernelWriter
 from xpu_compiler.dtypes import F32, DType
 from xpu_compiler.graph.index import Position, Var
 from xpu_compiler.graph.node import Node
+from xpu_compiler.schedules.sums import LONGEST_CHAIN
 from xpu_compiler.schedules.xe.dpas import dpas_type, needs_packing
 from xpu_compiler.schedules.xe.writer import BlockWriter, DpasWriter, PackingWriter
 from xpu_compiler.target import Target
+
+_COARSE_CHAIN = 1 << 16  # a matrix unit adds 16 products at a time, and its operands have few digits
 
 
 def matrix_lanes(target: Target) -> int:
@@ -37,9 +40,20 @@ def zeros(w: KernelWriter, shape: tuple[int, ...], dtype: DType) -> Tile:
     return w.emit(f"tl.zeros({shape}, {tl_type(dtype)})", dtype, shape)
 
 
+def _is_on_unit(job: Job, dtype: DType, allow_tf32: bool) -> bool:
+    on_unit = bool(dpas_type(job)) if job.target.dpas else job.target.has_matrix_unit_for(dtype, allow_tf32)
+    return on_unit and not job.is_plain
+
+
+def longest_chain(job: Job, product: Node) -> int:
+    """The depth that a product may add up without compensation."""
+    is_coarse = _is_on_unit(job, product.operands[-1].dtype, product.attrs["allow_tf32"])
+    return _COARSE_CHAIN if is_coarse else 2 * LONGEST_CHAIN
+
+
 def dot(w: KernelWriter, lhs: Tile, rhs: Tile, total: Tile, allow_tf32: bool = False) -> Tile:
     """`total + lhs @ rhs`."""
-    on_unit = bool(dpas_type(w.job)) if w.target.dpas else w.target.has_matrix_unit_for(lhs.dtype, allow_tf32)
+    on_unit = _is_on_unit(w.job, lhs.dtype, allow_tf32)
     if not on_unit:
         lhs, rhs = (elementwise.convert(w, x, total.dtype) for x in (lhs, rhs))
     if lhs.shape[1] == 1:  # tl.dot refuses f64 and wide integers

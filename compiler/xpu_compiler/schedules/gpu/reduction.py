@@ -16,7 +16,8 @@ from xpu_compiler.graph import index
 from xpu_compiler.graph.index import Var
 from xpu_compiler.graph.node import Node
 from xpu_compiler.program import Allocate, Command, Launch, Release
-from xpu_compiler.schedules.accumulators import Accumulator, accumulator_for, passes_of
+from xpu_compiler.schedules.accumulators import Accumulator, RunningState, accumulator_for, passes_of
+from xpu_compiler.schedules.sums import is_long
 from xpu_compiler.schedules.table import candidates, lanes_of, power_of_two, schedule
 from xpu_compiler.sizes import Size
 
@@ -93,14 +94,9 @@ def _elements(
     return states
 
 
-def _start(w: KernelWriter, accumulators: Sequence[Accumulator], shape: TileShape) -> list[list[Tile]]:
-    return [[w.variable("total", w.broadcast(x, shape)) for x in total.identity(w)] for total in accumulators]
-
-
-def _add(w: KernelWriter, accumulators: Sequence[Accumulator], states: _States, elements: _States) -> None:
-    for total, state, new in zip(accumulators, states, elements):
-        for variable, value in zip(state, total.combine(w, state, new)):
-            w.assign(variable, w.broadcast(value, variable.shape))
+def _start(w: KernelWriter, accumulators: Sequence[Accumulator], shape: TileShape, trips: Size) -> RunningState:
+    rounds = any(total.rounds for total in accumulators)
+    return RunningState(w, accumulators, shape, is_long=rounds and is_long(w.job, trips))
 
 
 def _across(w: KernelWriter, accumulators: Sequence[Accumulator], states: _States, shape: TileShape) -> _States:
@@ -114,20 +110,20 @@ def _sweep(
     accumulators: Sequence[Accumulator],
     read: _Read,
     outputs: Sequence[Node] = (),
-    bounds: tuple[Tile, Tile] | None = None,
+    chunk: tuple[Tile | None, Size] | None = None,
 ) -> _States:
-    """One pass along `var`. Returns each accumulator's state for the rows."""
+    """One pass along `var`, or along the `chunk` of that number and length. Returns the states for the rows."""
     shape = (tiles.rows, tiles.columns)
     lanes = w.lanes(tiles.columns, 1, 2)
     if tiles.holds_row:
         w.bind(var, lanes)
         return _across(w, accumulators, _elements(w, var, accumulators, read, outputs), shape)
-    states = _start(w, accumulators, shape)
-    first, last = bounds or (None, w.extent(var))
+    running = _start(w, accumulators, shape, sizes.ceildiv(chunk[1] if chunk else var.extent, tiles.columns))
+    first, last = _chunk_bounds(w, var, *chunk) if chunk else (None, w.extent(var))
     with w.loop(f"{var.name}_start", first, last, tiles.columns) as start:
         w.bind_tile(var, start, lanes)
-        _add(w, accumulators, states, _elements(w, var, accumulators, read, outputs))
-    return _across(w, accumulators, states, shape)
+        running.add(_elements(w, var, accumulators, read, outputs))
+    return _across(w, accumulators, running.states(), shape)
 
 
 def _has_odd_rows(job: Job, tiles: _Tiles) -> bool:
@@ -147,18 +143,19 @@ def _sweep_odd_row(
     begin, shape = w.index(row_start), (1, tiles.columns)
     first = w.scalar(f"({begin} + {ALIGNMENT - 1}) // {ALIGNMENT} * {ALIGNMENT}", "first")
     last = w.scalar(f"({begin} + {w.extent(column)}) // {ALIGNMENT} * {ALIGNMENT}", "last")
-    states = _start(w, accumulators, shape)
+    running = _start(w, accumulators, shape, sizes.ceildiv(column.extent, tiles.columns))
     with w.loop("element_start", first, last, tiles.columns) as start:
         w.bind(flat, start, w.lanes(tiles.columns, 1, 2), limit=last)
         w.alias(column, index.of(flat) + row_start * -1)
-        _add(w, accumulators, states, _elements(w, column, accumulators, read, outputs))
+        running.add(_elements(w, column, accumulators, read, outputs))
+    middle = _across(w, accumulators, running.states(), shape)
     lanes = w.lanes(2 * ALIGNMENT, 1, 2)
     w.bind(
         column,
         w.emit(f"tl.where({lanes} < {first} - {begin}, {lanes}, {lanes} + {last} - {first})", lanes.dtype, lanes.shape),
     )
     ends = _across(w, accumulators, _elements(w, column, accumulators, read, outputs), lanes.shape)
-    return [total.combine(w, *two) for total, *two in zip(accumulators, _across(w, accumulators, states, shape), ends)]
+    return [total.combine(w, *two) for total, *two in zip(accumulators, middle, ends)]
 
 
 def _launch(w: KernelWriter, tiles: _Tiles, programs: Size, suffix: str = "") -> Launch:
@@ -242,8 +239,7 @@ def _split_rows(job: Job, tiles: _Tiles, chunk: Size) -> list[Command]:
     number, first_row = w.split_program((part, 1), (row, tiles.rows))
     w.bind(part, number, masked=False)
     _bind_rows(w, row, first_row, tiles.rows)
-    bounds = _chunk_bounds(w, column, number, chunk)
-    partials.store(w, _sweep(w, tiles, column, accumulators, lambda total: total.read(w), outputs, bounds))
+    partials.store(w, _sweep(w, tiles, column, accumulators, lambda total: total.read(w), outputs, (number, chunk)))
     programs = sizes.ceildiv(row.extent, tiles.rows) * part.extent
     return partials.commands(_launch(w, tiles, programs, "_parts"), row_outputs)
 
@@ -263,14 +259,15 @@ def _both_ways(job: Job, block: int, programs_per_unit: int, stages: int) -> lis
 
     w = KernelWriter(job)
     w.bind(part, w.program_id(), masked=False)
-    states, start = _start(w, accumulators, (tiles.rows, columns)), Tile(w.fresh_name("row_start"), w.index_type)
+    running = _start(w, accumulators, (tiles.rows, columns), chunk // tiles.rows)
+    start = Tile(w.fresh_name("row_start"), w.index_type)
     first, last = _chunk_bounds(w, row, w.program_id(), chunk)
     with w.block(f"for {start} in tl.range({first}, {last}, {tiles.rows}, num_stages={stages})"):
         _bind_rows(w, row, start, tiles.rows)
         _reduce_rows(w, tiles, along_rows)
-        _add(w, accumulators, states, _elements(w, row, accumulators, lambda total: total.read(w, (column, row)), ()))
+        running.add(_elements(w, row, accumulators, lambda total: total.read(w, (column, row)), ()))
     w.bind(column, w.lanes(columns, 1, 2))
-    partials.store(w, [total.across(w, state, 0) for total, state in zip(accumulators, states)])
+    partials.store(w, [total.across(w, state, 0) for total, state in zip(accumulators, running.states())])
     return partials.commands(_launch(w, tiles, part.extent, "_parts"), late)
 
 

@@ -11,8 +11,10 @@ from xpu_compiler.codegen.writer import KernelWriter
 from xpu_compiler.dtypes import BOOL, SIGNED
 from xpu_compiler.graph.loops import scan_position
 from xpu_compiler.graph.node import Node
+from xpu_compiler.graph.scalar_functions import combiner_kind
 from xpu_compiler.program import Command
 from xpu_compiler.schedules.accumulators import state_type
+from xpu_compiler.schedules.sums import add_exactly, is_long
 from xpu_compiler.schedules.table import fewest_lanes, power_of_two, schedule
 
 
@@ -62,6 +64,9 @@ def _schedule(job: Job) -> Sequence[Command]:
     w.bind(row, *w.split_program((row, rows)), w.lanes(rows, 0, 2))
     zeros = (elementwise.literal(w, 0, state_type(value.dtype)) for value in node.values)
     totals = [w.variable("total", w.broadcast(zero, (rows, 1))) for zero in zeros]
+    adds = combiner_kind(node.attrs["combiner"]) == "add" and totals[0].dtype.is_float
+    is_compensated = adds and is_long(job, sizes.ceildiv(column.extent, columns))
+    lost = w.variable("lost", totals[0]) if is_compensated else None
     with w.loop("column_start", None, w.extent(column), columns) as start:
         w.bind(column, start, w.lanes(columns, 1, 2) if columns > 1 else None, masked=columns > 1)
         elements = (w.value(operand, scan_position(node, row, column)) for operand in node.operands)
@@ -70,7 +75,11 @@ def _schedule(job: Job) -> Sequence[Command]:
         ]
         state = _within_tile(w, node, state) if columns > 1 else state
         is_first = w.emit(f"{start} == 0", BOOL)
-        state = [elementwise.select(w, is_first, *two) for two in zip(state, _combine(node, w, totals, state))]
+        if lost:
+            total, rest = add_exactly(w, totals[0], elementwise.apply(w, "add", state[0], lost))
+            w.assign(lost, _last_column(w, rest))
+        combined = [total] if lost else _combine(node, w, totals, state)
+        state = [elementwise.select(w, is_first, *two) for two in zip(state, combined)]
         for value, tile in zip(node.values, state):
             w.define(value, elementwise.convert(w, tile, value.dtype))
         w.store_outputs(job.group.outputs)
