@@ -22,6 +22,10 @@ def attend(q, k, v, adjust=lambda scores, i, j: scores, after=lambda weights: we
     return jnp.einsum("bhqk,bkhd->bqhd", after(jax.nn.softmax(scores)), v)
 
 
+def near_diagonal(i, j):
+    return (j <= i + 3) & (j >= i - 20)
+
+
 def masked(keep, fill):
     return partial(attend, adjust=lambda scores, i, j: jnp.where(keep(i, j), scores, fill))
 
@@ -34,6 +38,9 @@ FORMS = {
     "window": masked(lambda i, j: (j <= i) & (j > i - 20), -jnp.inf),
     "first_rows_see_nothing": masked(lambda i, j: j < i - 20, -1e9),
     "last_rows_see_nothing": masked(lambda i, j: j > i + 20, -1e9),
+    "kept_scores_are_lower": partial(
+        attend, adjust=lambda s, i, j: jnp.where(near_diagonal(i, j), s - 4e3 * (i % 9 == 0), -2e3)
+    ),
     "capped_and_biased": partial(attend, adjust=lambda scores, i, j: 5 * jnp.tanh(scores / 5) - abs(i - j) / 8),
     "dropped": partial(attend, after=lambda p: p * (jnp.arange(p.shape[-1]) % 3 > 0)),
 }
@@ -58,13 +65,15 @@ def test_a_decoding_step_is_one_kernel():
     assert workloads(attend, *arrays("bfloat16", 1, 512, shared_heads=4)[1:]) == ["attention"]
 
 
-@pytest.mark.parametrize("form, skips", [("causal", True), ("library", True), ("first_rows_see_nothing", False)])
-def test_hidden_tiles_are_skipped_only_if_they_have_no_weight(form, skips):
+@pytest.mark.parametrize("form, skips", [("causal", True), ("library", True), ("window", True), ("plain", False)])
+def test_hidden_tiles_are_skipped(form, skips):
     (launch,) = launches(FORMS[form], *arrays("bfloat16", 256, 256)[1:])
     assert ("reach" in launch.kernel.source) == skips
 
 
-@pytest.mark.parametrize("form", ["causal", *(slow(form) for form in FORMS if form != "causal")])
+@pytest.mark.parametrize(
+    "form", [form if form in ("causal", "kept_scores_are_lower") else slow(form) for form in FORMS]
+)
 def test_forward(device, form):
     assert_matches_cpu(device, FORMS[form], *arrays()[1:], atol=2e-5)
 

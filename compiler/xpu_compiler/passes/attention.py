@@ -1,7 +1,7 @@
 """Keeps the score matrix of `softmax(q @ k.T) @ v`, and all that its gradient makes of it, out of memory.
 
-The products that make scores become `scores` nodes, which are computed again tile by tile wherever they are read. What
-is derived from them pointwise stays in f32. Each sum or product that consumes them becomes an `attention` node.
+The products that make scores become `scores` nodes, which are computed again tile by tile wherever they are read. Each
+sum or product that consumes them becomes an `attention` node. `score_precision` says what stays in f32 on the way.
 """
 
 from collections.abc import Sequence
@@ -10,23 +10,16 @@ from xpu_compiler.dtypes import BF16, F16, F32
 from xpu_compiler.graph.builder import Builder, Symbols
 from xpu_compiler.graph.node import Node, Region, regions_of
 from xpu_compiler.graph.rewrite import map_regions, remake
+from xpu_compiler.passes.score_precision import is_16_bit
 from xpu_compiler.passes.score_spaces import ScoreSpace, Sink, score_spaces
 from xpu_compiler.target import Target
 
-_PASSED_THROUGH = ("view", "reshape", "convert")
-
 
 def _widened(b: Builder, x: Node) -> Node:
-    """`x` in f32. A row's maximum must not be rounded on its way, or the exponential could overflow."""
-    if not x.dtype.is_float or (x.dtype is F32 and x.op not in _PASSED_THROUGH):
-        return x
-    if x.op in ("view", "reshape"):
+    """`x` in f32, converted before it is broadcast."""
+    if x.op in ("view", "reshape") and is_16_bit(x.dtype):
         return b.add(x.op, (_widened(b, x.operands[0]),), F32, x.shape, **x.attrs)
-    source = x
-    while source.op in _PASSED_THROUGH and source.dtype.is_float:
-        source = source.operands[0]
-    is_statistic = source.op == "result" and source.operands[0].op == "attention"
-    return _widened(b, x.operands[0]) if is_statistic else b.convert(x, F32)
+    return b.convert(x, F32) if is_16_bit(x.dtype) else x
 
 
 def _reciprocal(b: Builder, x: Node) -> Node:
@@ -44,34 +37,59 @@ def _narrowed(b: Builder, x: Node) -> Node:
     return x.operands[0] if x.op == "convert" and x.dtype is F32 and x.operands[0].dtype in (F16, BF16) else x
 
 
-def _rebuild_score(b: Builder, space: ScoreSpace, node: Node, rebuilt: dict[Node, Node]) -> Node:
+def _rebuild(b: Builder, space: ScoreSpace, node: Node, rebuilt: dict[Node, Node]) -> Node:
+    """A node of the space, or a per-row value that stays unrounded. Where it does, its type is f32."""
     if node.op == "dot":
         return b.add("scores", [rebuilt[x] for x in node.operands], F32, node.shape, **node.attrs)
-    operands = [_widened(b, rebuilt[x]) for x in space.shifts.get(node, node.operands)]
-    dtype = F32 if node.dtype.is_float else node.dtype
+    dtype = F32 if node in space.precision.unrounded else node.dtype
+    operands = [rebuilt[x] for x in space.shifts.get(node, node.operands)]
+    if node.op in ("view", "reshape"):
+        return b.add(node.op, operands, operands[0].dtype, node.shape, **node.attrs)
+    if node.op == "convert":
+        return b.convert(operands[0], dtype)
+    operands = [_widened(b, x) for x in operands]
+    wide = F32 if is_16_bit(dtype) else dtype
     if node in space.shifts:
-        return b.apply("shifted_exp", *operands, approximate=space.is_short)
-    if node.op == "divide" and dtype is F32 and node.operands[1] not in space.nodes:
-        return b.apply("multiply", operands[0], _reciprocal(b, operands[1]))
-    attrs = {"approximate": space.is_short} if node.op in ("exponential", "tanh", "divide") else node.attrs
-    return b.add(node.op, operands, dtype, node.shape, **attrs)
+        result = b.apply("shifted_exp", *operands, approximate=space.has_16_bit_operands)
+    elif node.op == "divide" and wide is F32 and _divides_by_a_row(space, node):
+        result = b.apply("multiply", operands[0], _reciprocal(b, operands[1]))
+    else:
+        is_rough = node.op in ("exponential", "tanh", "divide") and _is_rough(space, node)
+        result = b.add(node.op, operands, wide, node.shape, **({"approximate": True} if is_rough else node.attrs))
+    return b.convert(result, dtype)
 
 
-def _rebuild_sink(b: Builder, sink: Sink, approximate: bool, rebuilt: dict[Node, Node]) -> None:
+def _divides_by_a_row(space: ScoreSpace, node: Node) -> bool:
+    """Whether a reciprocal may serve: it is off by a last bit, which only scores that stay as written could show."""
+    is_free = not space.precision.as_written or node in space.precision.unrounded or node.operands[0] in space.shifts
+    return node in space.nodes and node.operands[1] not in space.nodes and is_free
+
+
+def _is_rough(space: ScoreSpace, node: Node) -> bool:
+    """Whether 16 bits of it are enough."""
+    ends = [sink.outputs[-1].node for sink in space.sinks if len(sink.operands) > 1]
+    has_short_results = space.has_16_bit_operands and bool(ends) and space.short_results.issuperset(ends)
+    return (is_16_bit(node.dtype) or has_short_results) and not (space.precision.as_written and node.op == "divide")
+
+
+def _rebuild_sink(b: Builder, sink: Sink, space: ScoreSpace, rebuilt: dict[Node, Node]) -> None:
     scores, *values = (rebuilt[x] for x, _ in sink.operands)
+    # The weights are rounded to the values' type, so that must be no coarser than the product's own result.
+    may_narrow = space.has_16_bit_operands and sink.outputs[-1].node in space.short_results
     results = b.add_tuple(
         "attention",
-        [scores, *(_narrowed(b, x) if approximate else x for x in values)],
+        [_widened(b, scores), *(_narrowed(b, x) if may_narrow else x for x in values)],
         [(F32, output.shape) for output in sink.outputs],
         kind=sink.kind,
         axes=sink.frame,
         positions=tuple(position for _, position in sink.operands),
         offsets=tuple(output.offset for output in sink.outputs),
-        approximate=approximate,
+        approximate=space.has_16_bit_operands,
         allow_tf32=any(output.node.attrs.get("allow_tf32") for output in sink.outputs),
     )
     for output, result in zip(sink.outputs, results):
-        rebuilt[output.node] = b.convert(b.transpose(result, output.order), output.node.dtype)
+        dtype = F32 if output.node in space.precision.unrounded else output.node.dtype
+        rebuilt[output.node] = b.convert(b.transpose(result, output.order), dtype)
 
 
 def _in_order(nodes: Sequence[Node], sinks: Sequence[Sink]) -> list[Node]:
@@ -90,17 +108,19 @@ def fuse_attention(region: Region, symbols: Symbols, target: Target) -> Region:
     }
     if not spaces and all(attrs == node.attrs for node, attrs in nested.items()):
         return region
-    space_of = {node: space for space in spaces for node in space.nodes}
-    sinks = {sink.first: (sink, space.is_short) for space in spaces for sink in space.sinks}
+    space_of = {node: space for space in spaces for node in space.nodes | space.precision.unrounded}
+    sinks = {sink.first: (sink, space) for space in spaces for sink in space.sinks}
     b = Builder(symbols)
     rebuilt = {x: b.parameter(x.dtype, x.shape) for x in region.parameters}
     for node in _in_order(nodes, [sink for sink, _ in sinks.values()]):
         b.origin = node.origin
         if node in sinks:
             _rebuild_sink(b, *sinks[node], rebuilt)
+        elif node in rebuilt:
+            continue
         elif node in space_of:
-            rebuilt[node] = _rebuild_score(b, space_of[node], node, rebuilt)
-        elif node not in rebuilt:
+            rebuilt[node] = _rebuild(b, space_of[node], node, rebuilt)
+        else:
             values = remake(b, node, [rebuilt[x] for x in node.operands], **nested.get(node, {}))
             rebuilt.update(zip(node.values, values, strict=True))
     return b.finish([rebuilt[output] for output in region.outputs])

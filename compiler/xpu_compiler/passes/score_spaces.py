@@ -13,6 +13,7 @@ from xpu_compiler.graph.kinds import role_of
 from xpu_compiler.graph.loops import dot_extents, product_operands
 from xpu_compiler.graph.node import Node, Region, users_of
 from xpu_compiler.graph.trace import Trace
+from xpu_compiler.passes.score_precision import Precision, is_16_bit, is_cast, is_only_rounded, precision_of
 from xpu_compiler.sizes import Shape, Size
 from xpu_compiler.target import Target
 
@@ -56,10 +57,12 @@ class ScoreSpace:
     nodes: set[Node]
     shifts: Mapping[Node, Sequence[Node]]  # each `exp(x - max(x))`, with the operands of its subtraction
     sinks: Sequence[Sink]
+    precision: Precision
+    short_results: set[Node]  # the products among its sinks that are read only in 16 bits
 
     @property
-    def is_short(self) -> bool:
-        return all(node.operands[0].dtype.bits == 16 for node in self.nodes if node.op == "dot")
+    def has_16_bit_operands(self) -> bool:
+        return all(is_16_bit(node.operands[0].dtype) for node in self.nodes if node.op == "dot")
 
 
 class _Outside:
@@ -116,8 +119,10 @@ def _spread(start: Node, users: Mapping[Node, Sequence[Node]], target: Target) -
 
 
 def _beneath(node: Node, position: Position) -> tuple[Node, Position]:
+    """The same number, but for the rounding of a 16-bit sum or product."""
     node, position = beneath_views(node, position)
-    return _beneath(node.operands[0], position) if node.op == "convert" and node.dtype.is_float else (node, position)
+    is_same = node.op == "convert" and node.dtype.is_float and node.operands[0].dtype.is_float and not is_cast(node)
+    return _beneath(node.operands[0], position) if is_same else (node, position)
 
 
 def _frames(kept: Shape, candidates: Sequence[int], summed: Shape, depth: Size) -> Iterator[tuple[Frame, Position]]:
@@ -205,7 +210,9 @@ def _as_softmax(sink: Sink) -> Sink | None:
     """One pass for a sum of exponentials and its maximum, or for those and the product that they normalise."""
     read, outputs = sink.operands[0], sink.outputs
     if sink.kind == "dot":
-        quotient, position = _beneath(*read)
+        weights, position = beneath_views(*read)
+        # A product rounds its operand to the operand's type. Doing so before the division changes nothing of its error.
+        quotient, position = _beneath(weights.operands[0] if is_cast(weights) else weights, position)
         if quotient.op != "divide":
             return None
         read = (quotient.operands[0], position)
@@ -257,7 +264,12 @@ def _space_around(
             replaced |= outputs
     totals = [sink.operands[0] for sink in found if sink.kind == "add" and sink.first in replaced]
     shifts = {node: node.operands[0].operands for node, _ in (_beneath(*total) for total in totals)}
-    return ScoreSpace(nodes, shifts, sinks + [sink for sink in found if sink.first not in replaced])
+    ends, outputs = [sink.first for sink in found], set(region.outputs)
+    if (precision := precision_of(nodes, ends, shifts, users, outputs)) is None:
+        return None
+    sinks += [sink for sink in found if sink.first not in replaced]
+    short_results = {node for node in ends if node.op == "dot" and is_only_rounded(node, users, outputs)}
+    return ScoreSpace(nodes, shifts, sinks, precision, short_results)
 
 
 def score_spaces(region: Region, nodes: Sequence[Node], target: Target) -> list[ScoreSpace]:

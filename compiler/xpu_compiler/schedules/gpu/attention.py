@@ -1,13 +1,16 @@
 """Attention and its gradients: each program loops over tiles of scores that it computes and never stores."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from xpu_compiler import sizes
 from xpu_compiler.codegen import elementwise
+from xpu_compiler.codegen.index_writer import Masks
 from xpu_compiler.codegen.job import Job
 from xpu_compiler.codegen.source import Tile
-from xpu_compiler.dtypes import F32
+from xpu_compiler.dtypes import F32, I32
+from xpu_compiler.graph.access import beneath_views
 from xpu_compiler.graph.index import Index, Position, Var
 from xpu_compiler.graph.loops import product_operands
 from xpu_compiler.graph.node import Node
@@ -15,11 +18,14 @@ from xpu_compiler.graph.trace import Trace
 from xpu_compiler.program import Command, Launch
 from xpu_compiler.schedules.gpu import matrix
 from xpu_compiler.schedules.gpu.attention_tiles import attention_tiles
-from xpu_compiler.schedules.gpu.masked_tiles import Bounds, MaskAnalysis
+from xpu_compiler.schedules.gpu.masked_tiles import Bounds, MaskAnalysis, Proviso
+from xpu_compiler.schedules.sums import Sum
 from xpu_compiler.schedules.table import candidates, power_of_two, schedule
 from xpu_compiler.schedules.tiles import AttentionTiles
 
 _LEAST_SIDE = 16  # of an operand of tl.dot
+_CHAINS = 4  # weights differ, so their roundings mostly cancel, and a chain may be this much longer than a gemm's
+_CHECKED_COLUMNS = 512
 
 
 def padded(var: Var) -> int:
@@ -32,8 +38,8 @@ def products_of(job: Job, anchor: Node) -> list[tuple[Node, Position]]:
     return list(trace.products)
 
 
-def skipped_by(job: Job) -> list[Index]:
-    """The bounds outside which no anchor of the group gains anything."""
+def skipped_by(job: Job) -> tuple[list[Index], list[Proviso]]:
+    """The bounds outside which no anchor of the group gains anything, and what that rests on."""
     analysis = MaskAnalysis(job.group.inlined, job.group.axes[1], job.group.inner[0])
 
     def bounds(anchor: Node) -> Bounds:
@@ -42,7 +48,8 @@ def skipped_by(job: Job) -> list[Index]:
         find = analysis.hiding if anchor.attrs["kind"] == "softmax" else analysis.zeroing
         return find(anchor.operands[0], anchor.attrs["positions"][0])
 
-    return sorted(frozenset.intersection(*map(bounds, job.group.anchors)), key=repr)
+    shared = sorted(frozenset.intersection(*map(bounds, job.group.anchors)), key=repr)
+    return shared, list(analysis.provisos) if shared else []
 
 
 class _Attention:
@@ -52,6 +59,7 @@ class _Attention:
         (self.column,) = job.group.inner
         self.products = {anchor: products_of(job, anchor) for anchor in job.group.anchors}
         self._loaded: dict[object, Tile] = {}
+        self._peaks: list[Tile] = []
 
     def _bind_whole(self, var: Var, axis: int) -> None:
         self.w.bind(var, self.w.lanes(padded(var), axis, 2), masked=var.extent != padded(var))
@@ -99,22 +107,29 @@ class _Attention:
         beyond = elementwise.literal(w, 0 if anchor.attrs["kind"] in ("add", "dot") else -math.inf, F32)
         return w.broadcast(elementwise.masked(w, scores, w.masks_of(self.column), beyond), shape)
 
-    def _add_product(self, anchor: Node, weights: Tile, total: Tile, start: Tile) -> Tile:
+    def _add_product(self, anchor: Node, weights: Tile, total: Sum, start: Tile) -> None:
         values = self._value_operand(anchor, start)
         weights = elementwise.convert(self.w, weights, values.dtype)
-        return matrix.dot(self.w, weights, values, total, anchor.attrs["allow_tf32"])
+        self.w.assign(total.recent, matrix.dot(self.w, weights, values, total.recent, anchor.attrs["allow_tf32"]))
+        total.carry()
 
-    def _state(self, stem: str, value: float, width: int | None = None) -> Tile:
-        shape = (self.tiles.rows, width) if width else (self.tiles.rows,)
-        return self.w.variable(stem, self.w.broadcast(elementwise.literal(self.w, value, F32), shape))
+    def _running_maximum(self, stem: str) -> Tile:
+        return self.w.variable(stem, self.w.broadcast(elementwise.literal(self.w, -math.inf, F32), (self.tiles.rows,)))
+
+    def _sum(self, anchor: Node, width: int | None = None) -> Sum:
+        """Of a product, which adds its terms one by one, or else of whole tiles."""
+        chain = matrix.longest_chain(self.job, anchor) * _CHAINS
+        is_long = not self.job.size_class.at_most(self.column.extent, chain * (1 if width else _LEAST_SIDE))
+        return Sum(self.w, F32, (self.tiles.rows, width) if width else (self.tiles.rows,), compensated=is_long)
 
     def _per_row(self, code: str) -> Tile:
         return self.w.emit(f"({code})[:, None]", F32, (self.tiles.rows, 1))
 
     def _softmax(self, anchor: Node) -> tuple[Callable[[Tile], None], Callable[[], list[Tile]]]:
         w, rows = self.w, (self.tiles.rows,)
-        peak, total = self._state("peak", -math.inf), self._state("total", 0)
-        weighted = self._state("weighted", 0, padded(self.depth)) if len(anchor.operands) > 1 else None
+        peak, weight = self._running_maximum("peak"), self._sum(anchor)
+        weighted = self._sum(anchor, padded(self.depth)) if len(anchor.operands) > 1 else None
+        self._peaks.append(peak)
 
         def exp(code: str, shape: tuple[int, ...]) -> Tile:
             return elementwise.apply(
@@ -126,20 +141,22 @@ class _Attention:
             new_peak = w.emit(f"tl.maximum({peak}, tl.max({scores}, 1))", F32, rows)  # a NaN shows in the total
             shift = w.emit(f'tl.where({new_peak} == float("-inf"), 0.0, {new_peak})', F32, rows)
             weights, decay = exp(f"{scores} - {shift}[:, None]", scores.shape), exp(f"{peak} - {shift}", rows)
-            w.assign(total, f"{total} * {decay} + tl.sum({weights}, 1)")
+            weight.scale(decay)
+            weight.add(f"tl.sum({weights}, 1)")
             w.assign(peak, new_peak)
             if weighted:
-                decayed = w.emit(f"{weighted} * {decay}[:, None]", F32, weighted.shape)
-                w.assign(weighted, self._add_product(anchor, weights, decayed, start))
+                weighted.scale(f"{decay}[:, None]")
+                self._add_product(anchor, weights, weighted, start)
 
         def results() -> list[Tile]:
+            total = weight.value()
             has_nan = f'({total} != {total}) & ({peak} != float("inf"))'
             is_empty = f"{w.extent(self.column)} == 0"
             stats = f"tl.where({has_nan}, {total}, {peak})", f"tl.where({is_empty}, 0.0, {total} + ({peak} - {peak}))"
             tiles = list(map(self._per_row, stats))
             if weighted:
                 scale = self._per_row(f"tl.where({is_empty}, 0.0, 1.0 / {total})")
-                tiles.append(w.emit(f"{weighted} * {scale}", F32, weighted.shape))
+                tiles.append(w.emit(f"{weighted.value()} * {scale}", F32, weighted.recent.shape))
             return tiles
 
         return step, results
@@ -150,12 +167,16 @@ class _Attention:
         if kind == "softmax":
             return self._softmax(anchor)
         if kind == "dot":
-            product = self._state("total", 0, padded(self.depth))
-            return (
-                lambda start: w.assign(product, self._add_product(anchor, self._scores(anchor, start), product, start)),
-                lambda: [product],
-            )
-        total = self._state("total", 0 if kind == "add" else -math.inf)
+            product = self._sum(anchor, padded(self.depth))
+            return lambda start: self._add_product(anchor, self._scores(anchor, start), product, start), lambda: [
+                product.value()
+            ]
+        if kind == "add":
+            terms = self._sum(anchor)
+            return lambda start: terms.add(f"tl.sum({self._scores(anchor, start)}, 1)"), lambda: [
+                self._per_row(terms.value().code)
+            ]
+        total = self._running_maximum("total")
         combine = elementwise.combiner_function(w, [F32], lambda s, x, y: [elementwise.apply(s, kind, *x, *y)])
         return (
             lambda start: w.assign(
@@ -174,8 +195,54 @@ class _Attention:
                 first = w.scalar(f"tl.maximum({first_row} - {reach}, 0) // {self.tiles.columns} * {self.tiles.columns}")
         return first, last
 
+    def _any_too_low(self, maxima: Tile, floor: float, masks: Masks) -> Tile:
+        w = self.w
+        is_low = w.emit(f"tl.where({maxima} > {elementwise.literal(w, floor, F32)}, 0, 1)", I32, maxima.shape)
+        is_low = elementwise.masked(w, is_low, masks, elementwise.literal(w, 0, I32))
+        return w.emit(f"tl.max(tl.max({is_low}, 1), 0)", I32, stem="too_low") if is_low.shape else is_low
+
+    def _known_to_fail(self, floor: float, maximum: tuple[Node, Position]) -> Tile:
+        """1 if a maximum that an earlier kernel found is so low that masked scores count."""
+        w = self.w
+        if all(self.column not in index.variables() for index in beneath_views(*maximum)[1]):
+            return self._any_too_low(w.value(*maximum), floor, w.masks_of(self.row))
+        fails = w.variable("too_low", elementwise.literal(w, 0, I32))
+        with w.loop("column_start", None, w.extent(self.column), _CHECKED_COLUMNS) as start:
+            w.bind(self.column, start, w.lanes(_CHECKED_COLUMNS, 1, 2))
+            w.assign(fails, f"{fails} | {self._any_too_low(w.value(*maximum), floor, w.masks_of(self.column))}")
+        return fails
+
+    @contextmanager
+    def _column_loop(
+        self, bounds: Sequence[Index], provisos: Sequence[Proviso], first_row: Tile | None
+    ) -> Iterator[Tile]:
+        """Passes over the columns that count. Where a proviso fails, that is all of them."""
+        w, length, count = self.w, self.tiles.columns, self.w.extent(self.column)
+        first, last = self._column_range(bounds, first_row)
+        for floor, maximum in provisos:
+            if maximum:
+                fails = self._known_to_fail(floor, maximum)
+                first = first and w.scalar(f"tl.where({fails} != 0, 0, {first})")
+                last = w.scalar(f"tl.where({fails} != 0, {count}, {last})")
+        floors = [floor for floor, maximum in provisos if not maximum]
+        if not floors:
+            with w.loop("column_start", first, last, length) as start:
+                yield start
+            return
+        # The kernel's own maximum is known only after the loop. If it is too low, the loop runs again on either side.
+        first = w.scalar(f"tl.minimum({first or 0}, {count} // {length} * {length})")
+        after = w.scalar(f"tl.maximum(tl.cdiv(tl.maximum({last}, 0), {length}) * {length}, {first})")
+        # The bounds are not carried from trip to trip: Triton 3.3 drops a carried value that only bounds an inner loop.
+        with w.loop("side", None, "3", 1) as side:
+            fails = self._any_too_low(self._per_row(self._peaks[0].code), max(floors), w.masks_of(self.row))
+            begin = w.scalar(f"tl.where({side} == 0, {first}, tl.where({side} == 1, {after}, 0))")
+            beside = w.scalar(f"tl.where({fails} == 0, 0, tl.where({side} == 1, {count}, {first}))")
+            end = w.scalar(f"tl.where({side} == 0, {last}, {beside})")
+            with w.loop("column_start", begin, end, length) as start:
+                yield start
+
     def launch(self) -> Launch:
-        w, tiles, bounds = self.w, self.tiles, skipped_by(self.job)
+        w, tiles, (bounds, provisos) = self.w, self.tiles, skipped_by(self.job)
         number, first_row = w.split_program((self.batch, 1), (self.row, tiles.rows))
         if any(bound.terms[self.row] == 1 for bound in bounds):  # the longest loops start first
             first_row = w.scalar(f"({w.extent(self.row)} - 1) // {tiles.rows} * {tiles.rows} - {first_row}")
@@ -188,7 +255,7 @@ class _Attention:
             if {*offset.variables()} <= {self.batch, self.row}:
                 w.load(node, offset)  # Triton moves no load out of a loop
         sinks = [self._sink(anchor) for anchor in self.job.group.anchors]
-        with w.loop("column_start", *self._column_range(bounds, first_row), tiles.columns) as start:
+        with self._column_loop(bounds, provisos, first_row) as start:
             for step, _ in sinks:
                 step(start)
         if self.depth.extent != 1:

@@ -26,6 +26,8 @@ def attention_tiles(job: Job) -> list[AttentionTiles]:
     batch, row, depth = group.axes
     scores = batch.extent * sizes.maximum(row.extent, 16) * group.inner[0].extent
     worth_tuning = isinstance(scores, int) and scores >= _LEAST_TUNED_SCORES and not target.on_cpu_runtime
+    if job.is_plain:
+        return [_FMA._replace(lanes=matrix_lanes(target))]
     if xe_tiles.serves(target):
         return xe_tiles.attention_choices(job, worth_tuning)
     products = [node for node in group.inlined if node.op == "scores"]

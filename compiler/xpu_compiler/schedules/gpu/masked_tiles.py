@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Container
+from typing import NamedTuple
 
-from xpu_compiler import sizes
 from xpu_compiler.graph.access import beneath_views
 from xpu_compiler.graph.index import Index, Position, Var
 from xpu_compiler.graph.node import Node
@@ -13,47 +13,51 @@ from xpu_compiler.graph.simplify import is_constant
 Bounds = frozenset[Index]
 
 _NONE: Bounds = frozenset()
-_LOW_SCORE = -6e4  # near the least f16
+_LOW_SCORE = -1e3  # a higher one would too often count
+_UNDERFLOW = 105  # exp(-104) is 0 in f32
+_ROUNDING = 2**-7  # a score may yet be converted to bf16
 _DIRECTIONS = {"ge": (1, 0), "gt": (1, -1), "le": (-1, 0), "lt": (-1, -1)}
+
+
+class Proviso(NamedTuple):
+    """A finite mask hides a score only from a row whose maximum is above `floor`."""
+
+    floor: float
+    maximum: tuple[Node, Position] | None  # None for the maximum that the kernel itself is finding
 
 
 class MaskAnalysis:
     def __init__(self, inlined: Container[Node], row: Var, column: Var) -> None:
         self._inlined, self._row, self._column = inlined, row, column
+        self.provisos: dict[Proviso, None] = {}  # of the bounds given so far
 
-    def hiding(self, node: Node, position: Position) -> Bounds:
+    def hiding(self, node: Node, position: Position, maximum: tuple[Node, Position] | None = None) -> Bounds:
         """Where a score has no weight in a softmax."""
-        node, position = beneath_views(node, position)
+        node, position = self._beneath(node, position)
         if node not in self._inlined or node.op != "select":
             return _NONE
-        condition, kept, other = node.operands
+        condition, _, other = node.operands
         low = other.attrs["value"].item() if other.op == "constant" else 0
-        if low != -math.inf and self._may_be_masked(kept):
-            return _NONE
-        # A row of finite masked scores alone has even weights, so each row must keep one that is not masked.
-        return self._falsifying(condition, position, whole=low != -math.inf) if low <= _LOW_SCORE else _NONE
+        bounds = self._falsifying(condition, position) if low <= _LOW_SCORE else _NONE
+        if bounds and low != -math.inf:
+            self.provisos[Proviso(low * (1 - _ROUNDING) + _UNDERFLOW, maximum)] = None
+        return bounds
 
-    def _may_be_masked(self, scores: Node) -> bool:
-        """Whether a bias or another mask may make a score as low as a masked one. Scaling does not."""
-        seen, pending = {scores}, [scores]
-        while pending:
-            node = pending.pop()
-            if node.op != "scores" and node in self._inlined:
-                if node.op in ("add", "subtract", "select", "minimum"):
-                    return True
-                pending += [x for x in node.operands if x not in seen]
-                seen.update(node.operands)
-        return False
+    def _beneath(self, node: Node, position: Position) -> tuple[Node, Position]:
+        """Conversions between floats keep a zero zero, and a low score low."""
+        node, position = beneath_views(node, position)
+        converts = node.op == "convert" and node in self._inlined and node.operands[0].dtype.is_float
+        return self._beneath(node.operands[0], position) if converts and node.dtype.is_float else (node, position)
 
     def zeroing(self, node: Node, position: Position) -> Bounds:
-        node, position = beneath_views(node, position)
+        node, position = self._beneath(node, position)
         if node not in self._inlined:
             return _NONE
         match node.op, node.operands:
-            case "shifted_exp", (x, _):
-                return self.hiding(x, position)
+            case "shifted_exp", (x, maximum):
+                return self.hiding(x, position, (maximum, position))
             case "select", (condition, x, other) if is_constant(other, 0):
-                return self._falsifying(condition, position, whole=False) or self.zeroing(x, position)
+                return self._falsifying(condition, position) or self.zeroing(x, position)
             case "multiply", (x, y):
                 return self.zeroing(x, position) or self.zeroing(y, position)
             case "add" | "subtract", (x, y):
@@ -63,10 +67,10 @@ class MaskAnalysis:
                 return self.zeroing(x, position)
         return _NONE
 
-    def _falsifying(self, node: Node, position: Position, whole: bool) -> Bounds:
+    def _falsifying(self, node: Node, position: Position) -> Bounds:
         node, position = beneath_views(node, position)
-        if node.op == "and" and not whole:
-            return _NONE.union(*(self._falsifying(x, position, whole) for x in node.operands))
+        if node.op == "and":
+            return _NONE.union(*(self._falsifying(x, position) for x in node.operands))
         if node.op not in _DIRECTIONS:
             return _NONE
         left, right = (self._affine(x, position) for x in node.operands)
@@ -74,11 +78,8 @@ class MaskAnalysis:
             return _NONE
         sign, shift = _DIRECTIONS[node.op]
         bound = (left + right * -1) * sign + shift
-        for rising, falling in ((self._row, self._column), (self._column, self._row)):
-            if bound.terms == {rising: 1, falling: -1}:
-                slack = sizes.minimum(bound.offset, bound.offset + rising.extent - falling.extent)
-                return frozenset([bound]) if not whole or sizes.is_nonnegative(slack) else _NONE
-        return _NONE
+        is_diagonal = bound.terms in ({self._row: 1, self._column: -1}, {self._row: -1, self._column: 1})
+        return frozenset([bound]) if is_diagonal else _NONE
 
     def _affine(self, node: Node, position: Position) -> Index | None:
         node, position = beneath_views(node, position)
