@@ -66,7 +66,7 @@ def compile_kernel(request: Request) -> Reply:
         CodeGenerator.visit_compound_statement = _visit_statements if kernel.workload == "custom" else _visit_loops_once
     code = _parse(kernel, backend, options, context)
     texts = {}
-    for name, stage in _stages(backend, options).items():
+    for name, stage in _stages(backend, options, target).items():
         with _skipping(_needless_passes(kernel, target)):
             code = stage(code, metadata)
         if name == "llir":
@@ -159,10 +159,14 @@ def _build_flags(kernel: Kernel, target: Target, called: set[str], metadata: dic
     return " ".join(flags)
 
 
-def _stages(backend: Any, options: Any) -> dict[str, Any]:
+def _stages(backend: Any, options: Any, target: Target) -> dict[str, Any]:
     stages: dict[str, Any] = {}
     language = () if _IS_3_3 else (triton.backends.compiler.Language.TRITON,)
     backend.add_stages(stages, options, *language)
+    if _IS_3_3 and target.backend == "spirv":
+        from xpu_compiler.toolchain.triton import late_conversions  # It needs Intel's back end.
+
+        stages["ttgir"] = functools.partial(late_conversions.run_stage, stages["ttgir"])
     return stages
 
 
