@@ -2,22 +2,22 @@
 
 import math
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tests.reference import FLOATS, INTEGERS, is_float, whole_numbers
-from tests.sweeps.fuzz_rounding import shaken, shaken_within
-from tests.sweeps.fuzz_rules import INEXACT, RULES, Draw, Inapplicable
+from tests.reference import FLOATS, INTEGERS, is_float, normal, whole_numbers
+from tests.sweeps.fuzz_rules import RULES, Draw, Inapplicable
 
 _SIZES = (0, 1, 1, 2, 2, 3, 3, 4, 5, 5, 7, 7, 8, 13, 16, 16, 31, 32, 37, 48, 64, 67, 128, 257, 1031, 20_011)
 _MOST_ELEMENTS = 1 << 18
 _LARGEST_SYMBOLIC_SIZE = 37
 _BATCH = 3
 _COMMON_RULES = ("arithmetic",) * 5 + ("reduce", "dot", "transpose", "reshape") * 2
-# Every third program is a long chain of these on a few like sizes, so that many values meet again in other layouts.
+# Chains of these on a few like sizes make many values meet again in other layouts.
 _FUSING_RULES = (
     *("arithmetic",) * 7,
     *("centre", "transpose", "reshape", "dot", "reduce") * 2,
@@ -25,6 +25,33 @@ _FUSING_RULES = (
 )
 _FUSING_SIZES = (2, 4, 6, 8, 12, 16, 17, 32, 37, 48, 64, 67)
 _LONG_SIZES = ((1031, 67), (1024, 96), (9001, 5), (40_009, 3), (300, 200))  # reductions are split, or run both ways
+_SCORE_SIZES = (16, 32, 32, 37, 48, 64, 64, 96, 130)
+_MODES = ("plain",) * 6 + ("grad", "grad", "residuals", "vmap", "vmap", "symbolic", "symbolic")
+_AROUND_RULES = ("arithmetic", "arithmetic", "smooth", "select", "convert", "compare", "centre", "transpose")
+_CHAIN_RULES = (*("affine",) * 24, *("arithmetic", "smooth", "reshape", "transpose") * 3, "rows", "cumulative", "roll")
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What one kind of program is drawn from."""
+
+    share: int
+    rules: tuple[str, ...]
+    lengths: Sequence[int]
+    sizes: tuple[int, ...] = _FUSING_SIZES
+    ranks: tuple[int, ...] = (2, 2, 3)
+    modes: tuple[str, ...] = _MODES
+    core: str | None = None  # a rule that each such program has, on floats of one type
+
+
+KINDS = {
+    "mixed": Kind(40, (*RULES, *_COMMON_RULES), range(2, 11), _SIZES, (0, 1, 1, 2, 2, 2, 2, 3, 3, 4)),
+    "fusing": Kind(22, _FUSING_RULES, range(6, 13)),
+    "scores": Kind(17, _AROUND_RULES, (1, 1, 2, 3), _SCORE_SIZES, modes=("plain",) * 6 + _MODES, core="scores"),
+    "rows": Kind(14, ("rows",) * 6 + _AROUND_RULES, range(1, 5), modes=("grad", "residuals"), core="rows"),
+    "scan": Kind(5, _AROUND_RULES, (1, 2, 3), modes=("grad", "grad", "residuals"), core="recurrence"),
+    "long": Kind(2, _CHAIN_RULES, (30, 35, 45, 60, 100, 200), ranks=(2,), modes=("plain",) * 6 + ("vmap", "grad")),
+}
 
 
 @dataclass(frozen=True)
@@ -40,15 +67,20 @@ class Program:
     inputs: tuple[tuple[str, tuple[int, ...]], ...]  # a dtype, and for each axis an index into `sizes`
     steps: tuple[Step, ...]
     outputs: tuple[int, ...]  # inputs are numbered first, then steps
-    mode: str = "plain"  # or grad, vmap, symbolic
+    mode: str = "plain"  # or grad, residuals, vmap, symbolic
     donates: bool = False
     has_nan: bool = False
     has_64_bits: bool = False
+    values: str = "whole"  # or normal, large
+
+    @property
+    def is_differentiated(self):
+        return self.mode in ("grad", "residuals")
 
     @property
     def dtypes(self):
-        if self.mode == "grad":  # transposing makes sums, which XLA:CPU does in 16 bits for 16-bit types
-            return ("float32", "float32", "float32", "int32", "bool")
+        if self.is_differentiated:
+            return ("float32", "float32", *FLOATS, "int32", "bool")
         wide = ("float64",) if self.has_64_bits else ()
         return (*FLOATS * 2, "float32", "bool", *wide, *(t for t in INTEGERS if self.has_64_bits or "64" not in t))
 
@@ -57,69 +89,92 @@ class Program:
         return [batch * (i % 2 == 0) + tuple(sizes[axis] for axis in axes) for i, (_, axes) in enumerate(self.inputs)]
 
     def arguments(self, sizes):
-        arrays = [whole_numbers(shape, self.inputs[i][0], seed=i) for i, shape in enumerate(self.shapes(sizes))]
+        arrays = [self._array(shape, self.inputs[i][0], seed=i) for i, shape in enumerate(self.shapes(sizes))]
         for array in arrays:
             if self.has_nan and is_float(array.dtype) and array.size > 2:
                 array.flat[[array.size // 2, -1]] = np.nan, -np.inf
         return arrays
 
+    def _array(self, shape, dtype, seed):
+        if self.values == "whole" or not is_float(jnp.dtype(dtype)):
+            return whole_numbers(shape, dtype, seed, limit=100 if self.values == "large" else 3)
+        return np.array(normal(shape, "float64", seed) * (50 if self.values == "large" else 1)).astype(jnp.dtype(dtype))
 
-def generate(seed, allow_64_bits=True):
+
+def _inputs(rng, kind, program):
+    floats = [dtype for dtype in program.dtypes if "float" in dtype]
+    dtypes = [rng.choice(floats)] if kind.core else program.dtypes
+    inputs = []
+    for _ in range(rng.randint(1, 4)):
+        axes = [rng.randrange(3) for _ in range(rng.choice(kind.ranks))]
+        while math.prod(max(program.sizes[axis], 1) for axis in axes) > _MOST_ELEMENTS // (8 if kind.core else 2):
+            axes.pop()
+        inputs.append((rng.choice(dtypes), tuple(axes)))
+    inputs.sort(key=lambda entry: len(entry[1]))  # the first step works on the last
+    if kind.core:  # keys for the queries, or a value for each row
+        dtype, axes = inputs[-1]
+        inputs.insert(-1, (dtype, axes[:-1] if kind.core == "rows" else axes))
+    return tuple(inputs)
+
+
+def generate(seed, allow_64_bits=True, kind_name=None):
     rng = random.Random(seed)
-    mode = rng.choice(("plain", "plain", "plain", "grad", "vmap", "symbolic"))
-    fuses = seed % 3 == 2
-    pool = rng.choices(_FUSING_SIZES, k=2) if fuses else _SIZES
-    if fuses and rng.random() < 0.3:
+    (drawn,) = rng.choices(list(KINDS), [kind.share for kind in KINDS.values()])
+    kind_name = kind_name or drawn
+    kind = KINDS[kind_name]
+    mode = rng.choice(kind.modes)
+    pool = kind.sizes if kind_name == "mixed" else rng.choices(kind.sizes, k=2)
+    if kind_name in ("fusing", "rows") and rng.random() < 0.25:
         pool = rng.choice(_LONG_SIZES)
     if mode == "symbolic":
         pool = [min(max(size, 1), _LARGEST_SYMBOLIC_SIZE) for size in pool]
     sizes = tuple(rng.choice(pool) for _ in range(3))
     program = Program(sizes, (), (), (), mode, donates=rng.random() < 0.3)
-    program = replace(program, has_nan=rng.random() < 0.1 and mode != "grad")
-    program = replace(program, has_64_bits=rng.random() < 0.15 and allow_64_bits)
+    program = replace(
+        program,
+        has_nan=rng.random() < 0.1 and not program.is_differentiated,
+        has_64_bits=rng.random() < 0.15 and allow_64_bits,
+        values=rng.choice(("whole", "normal", "large") if kind.core else ("whole",) * 6 + ("normal", "large")),
+    )
+    inputs = _inputs(rng, kind, program)
 
-    inputs = []
-    for _ in range(rng.randint(1, 4)):
-        axes = [rng.randrange(3) for _ in range(rng.choice((2, 2, 3) if fuses else (0, 1, 1, 2, 2, 2, 2, 3, 3, 4)))]
-        while math.prod(max(sizes[axis], 1) for axis in axes) > _MOST_ELEMENTS // 2:
-            axes.pop()
-        inputs.append((rng.choice(program.dtypes), tuple(axes)))
-    inputs.sort(key=lambda entry: len(entry[1]))  # the first step works on the last
-
-    steps, count = [], len(inputs)
-    for count in range(len(inputs), len(inputs) + rng.randint(*((6, 12) if fuses else (2, 10)))):
-        own = count - 1 if rng.random() < 0.7 else rng.randrange(count)
-        name = rng.choice(_FUSING_RULES if fuses else (*RULES, *_COMMON_RULES))
+    names = rng.choices(kind.rules, k=rng.choice(kind.lengths))
+    if kind.core:
+        names[rng.choice((0, rng.randrange(len(names))))] = kind.core
+    strays = 1 / len(names) if kind_name == "long" else 0.1 if kind.core else 0.3  # steps that start a side branch
+    steps = []
+    for count, name in enumerate(names, len(inputs)):
+        own = rng.randrange(count) if rng.random() < strays else count - 1
         others = sorted(range(count), key=lambda index: -(index + 2) * rng.random())  # recent values are likelier first
-        steps.append(Step(name, (own, *others), rng.randrange(1 << 16)))
+        steps.append(Step(name, (own, *others[:12]), rng.randrange(1 << 16)))
     used = {step.operands[0] for step in steps}
-    outputs = [index for index in range(len(inputs), count + 1) if index not in used or rng.random() < 0.15]
-    return replace(program, inputs=tuple(inputs), steps=tuple(steps), outputs=tuple(outputs))
+    results = range(len(inputs), len(inputs) + len(steps))
+    outputs = [index for index in results if index not in used or rng.random() < strays / 2]
+    return replace(program, inputs=inputs, steps=tuple(steps), outputs=tuple(outputs))
 
 
 def _apply(step, values, program):
+    """The step's value, and its side results."""
     x, *others = (values[index] for index in step.operands)
     if step.rule is None:
-        return x
+        return x, []
+    draw = Draw(step.seed, others, program)
     try:
-        result = RULES[step.rule](Draw(step.seed, others, program), x)
+        result = RULES[step.rule](draw, x)
     except (Inapplicable, jax.errors.InconclusiveDimensionOperation):
-        return x
+        return x, []
     size = math.prod(max(n, 1) if isinstance(n, int) else _LARGEST_SYMBOLIC_SIZE for n in result.shape)
-    return result if size <= _MOST_ELEMENTS and result.ndim <= 5 else x
+    return (result, draw.side_results) if size <= _MOST_ELEMENTS and result.ndim <= 5 else (x, [])
 
 
-def as_function(program, noise=None):
-    """With `noise`, a scalar that seeds them, rounding errors are added after each step, and within them."""
-
+def as_function(program):
     def outputs(*inputs):
-        values = list(inputs)
+        values, side_results = list(inputs), []
         for step in program.steps:
-            value = _apply(step, values, program)
-            # Rules tell values apart by identity, so a copy of an earlier one would make this another program.
-            stays = noise is None or any(value is earlier for earlier in values)
-            values.append(value if stays else shaken(value, noise + step.seed % 7, step.rule in INEXACT))
-        return [values[index] for index in program.outputs]
+            value, more = _apply(step, values, program)
+            values.append(value)
+            side_results += more
+        return [values[index] for index in program.outputs] + side_results
 
     def with_gradients(*inputs):
         results, pull_back = jax.vjp(outputs, *inputs)
@@ -131,20 +186,33 @@ def as_function(program, noise=None):
         ]
         return results + [gradient for gradient in pull_back(cotangents) if is_float(gradient.dtype)]
 
+    def with_residuals(*inputs):
+        return jax.tree.leaves(jax.vjp(outputs, *inputs))
+
     batched = jax.vmap(outputs, [None if index % 2 else 0 for index in range(len(program.inputs))])
-    function = {"vmap": batched, "grad": with_gradients}.get(program.mode, outputs)
-    return function if noise is None else shaken_within(function, noise)
+    return {"vmap": batched, "grad": with_gradients, "residuals": with_residuals}.get(program.mode, outputs)
+
+
+def trace(program):
+    """Rules choose by what they know of sizes, so every run of a program starts from this one jaxpr."""
+    sizes = program.sizes
+    if program.mode == "symbolic":
+        sizes = (*jax.export.symbolic_shape("a, b"), sizes[2])
+    pairs = zip(program.shapes(sizes), program.inputs, strict=True)
+    return jax.make_jaxpr(as_function(program))(*(jax.ShapeDtypeStruct(shape, dtype) for shape, (dtype, _) in pairs))
 
 
 def smaller(program):
     """Simpler programs, the boldest first."""
     if len(program.outputs) > 1:
         yield from (replace(program, outputs=(output,)) for output in program.outputs)
-    for index, step in reversed(list(enumerate(program.steps))):
-        if step.rule:
-            steps = (*program.steps[:index], replace(step, rule=None), *program.steps[index + 1 :])
-            yield replace(program, steps=steps)
-    for name, plain in {"mode": "plain", "donates": False, "has_nan": False}.items():
+    live = [index for index, step in enumerate(program.steps) if step.rule][::-1]
+    for count in [count for count in (64, 16, 4) if 2 * count <= len(live)] + [1]:
+        for start in range(0, len(live), count):
+            dropped = live[start : start + count]
+            steps = (replace(step, rule=None) if i in dropped else step for i, step in enumerate(program.steps))
+            yield replace(program, steps=tuple(steps))
+    for name, plain in {"mode": "plain", "donates": False, "has_nan": False, "values": "whole"}.items():
         if getattr(program, name) != plain:
             yield replace(program, **{name: plain})
     for index, size in enumerate(program.sizes):

@@ -1,47 +1,101 @@
-"""Adds rounding errors to a program, to learn how far two right results can be apart."""
+"""Runs a jaxpr as some right backend might round it, to learn how far rounding can move each element."""
 
-import jax
+import math
+
 import jax.numpy as jnp
-from jax.extend.core import Literal
+import numpy as np
 
-from tests.reference import is_float
+from tests.sweeps.fuzz_float64 import Float64Run, rounded
 
-_ROUNDING_PRIMITIVES = ("mul", "div", "dot_general", "reduce_sum")
-
-
-def shaken(x, noise, is_inexact):
-    """`x` moved by a few units in the last place, unless it is a short binary fraction that no backend rounds."""
-    if not is_float(x.dtype):
-        return x
-    eps = float(jnp.finfo(x.dtype).eps) * (1 if x.dtype.itemsize == 2 else 4)
-    shake = (jnp.cos(noise * (jnp.arange(x.size).reshape(x.shape) % 997 + 1)) * eps).astype(x.dtype)
-    if is_inexact:
-        return jnp.where(jnp.isfinite(x), x + x * shake + shake / 4, x)
-    return jnp.where(jnp.isfinite(x) & ((x * 4 != jnp.round(x * 4)) | (abs(x) > 2048)), x + x * shake, x)
+_CORRECTLY_ROUNDED = {"add", "add_any", "sub", "mul", "square", "integer_pow"}
+_APPROXIMATE = {"div", "exp", "log", "log1p", "tanh", "logistic", "sqrt", "rsqrt"}
+_PRODUCTS = {"dot_general", "conv_general_dilated"}
+_SUMS = {"reduce_sum", "cumsum", "reduce_window_sum", "scatter-add", "select_and_scatter_add", *_PRODUCTS}
+_LONGEST_RUN = 1024  # terms that a sum may add in order; past that, its error must not grow
 
 
-def shaken_within(function, noise):
-    """Shakes each product and sum. Softmax, a norm and their gradients cancel large terms inside one step."""
-    return lambda *arguments: _evaluate(jax.make_jaxpr(function)(*arguments), arguments, noise)
+def _unit(dtype):
+    """The largest relative error of one rounding."""
+    return float(jnp.finfo(dtype).eps) / 2
 
 
-def _evaluate(traced, arguments, noise):
-    jaxpr = traced.jaxpr
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*traced.consts, *arguments], strict=True))
+def _is_multiple(x, grain):
+    return ~(abs(x / grain - np.rint(x / grain)) > 0)
 
-    def read(variable):
-        return variable.val if isinstance(variable, Literal) else values[variable]
 
-    for number, equation in enumerate(jaxpr.eqns):
-        name = equation.primitive.name
-        if name == "jit":
-            results = _evaluate(equation.params["jaxpr"], map(read, equation.invars), noise + number)
+def _grain(x):
+    """A power of two that divides every element, or 0 if only a small one does."""
+    return next((grain for grain in (1, 1 / 16) if _is_multiple(x, grain).all()), 0)
+
+
+def _term_count(equation, operands, result):
+    if equation.primitive.name == "cumsum":
+        return result.shape[equation.params["axis"]]
+    if equation.primitive.name == "dot_general":
+        return math.prod(operands[0].shape[axis] for axis in equation.params["dimension_numbers"][0][0])
+    if equation.primitive.name == "conv_general_dilated":
+        return operands[1].size / max(operands[1].shape[equation.params["dimension_numbers"].rhs_spec[0]], 1)
+    return max(x.size for x in operands) / max(result.size, 1)
+
+
+def _error_of_sum(equation, compute, operands, unit):
+    """Zero where the terms are so short that every partial sum is exact."""
+    name = equation.primitive.name
+    terms = [x for x in operands if x.dtype == np.float64]
+    if name == "select_and_scatter_add":  # its second operand only chooses places
+        magnitude = compute(abs(operands[0]), operands[1])
+    else:
+        magnitude = compute(*(abs(x) if x.dtype == np.float64 else x for x in operands))
+    grain = (np.prod if name in _PRODUCTS else np.min)([_grain(x) for x in terms])
+    count = _term_count(equation, operands, magnitude)
+    return unit * (2 + min(count, _LONGEST_RUN) / 16) * magnitude * (magnitude * unit >= grain)
+
+
+class ShakenRun(Float64Run):
+    """Each op is off by up to what its type allows. It is then rounded, or kept wide as a fusion may keep it."""
+
+    def __init__(self, sizes, seed):
+        super().__init__(sizes)
+        self._rng = np.random.default_rng(seed)
+        self._share_rounded = (1, 0.5, 1, 0.5, 0)[seed % 5]
+        self._strength = (1, 1, 0.25)[seed % 3]  # weak errors often round away, and so keep exact ties
+        self._errs_one_way = seed % 4 == 3
+
+    def finish(self, equation, compute, operands):
+        name, dtype = equation.primitive.name, equation.outvars[0].aval.dtype
+        if name not in _CORRECTLY_ROUNDED and name not in _APPROXIMATE and name not in _SUMS:
+            return compute(*operands)
+        if name in _PRODUCTS and (narrow := equation.invars[0].aval.dtype).itemsize == 2:
+            # Fused attention rounds its weights before it divides them by their sum.
+            operands = [self._moved(x, _unit(narrow) * abs(x) * ~_is_multiple(x, 1 / 16)) for x in operands]
+        result = compute(*operands)
+        unit = _unit(np.float64 if dtype == np.float64 else np.float32)
+        is_rounded = rounded(result, np.float32 if dtype == np.float64 else dtype) != result
+        error = max(_unit(dtype), 2 * unit) * abs(result) * is_rounded
+        if name in _APPROXIMATE:
+            # `exp` scales its operand first, and `log` adds a multiple of log 2.
+            error = error + unit * (abs(result) * (4 + (abs(operands[0]) if name == "exp" else 0)) + (name == "log"))
+        result = self._moved(result, error)
+        if name in _SUMS:
+            # Atomic adds round each partial sum to the array's type.
+            error = _error_of_sum(equation, compute, operands, _unit(dtype) if "scatter" in name else unit)
+            result = self._moved(result, error, keeps_ties=False)
+        if self._rng.random() >= self._share_rounded:
+            return result
+        flushes = dtype != np.float16 and self._rng.random() < 0.5
+        return rounded(np.where(abs(result) < float(jnp.finfo(dtype).tiny), 0, result) if flushes else result, dtype)
+
+    def _moved(self, x, error, keeps_ties=True):
+        """Equal elements get equal errors, which then add up in a sum. Only a sum's order can tell them apart."""
+        if not np.any(error):
+            return x
+        if self._errs_one_way:
+            shake = self._rng.choice((-1, 1)) * np.sign(x + (x == 0))
+        elif keeps_ties:
+            bits = np.array(x).view(np.int64)
+            first, second = self._rng.integers(1 << 61, 1 << 63, 2) | 1
+            bits = (bits ^ (bits >> 32)) * first
+            shake = (bits ^ (bits >> 29)) * second / 2.0**63
         else:
-            inputs = list(dict.fromkeys(variable for variable in equation.invars if not isinstance(variable, Literal)))
-            alone = jaxpr.replace(constvars=[], invars=inputs, outvars=equation.outvars, eqns=[equation])
-            results = jax.core.eval_jaxpr(alone, [], *map(read, inputs))
-        if name in _ROUNDING_PRIMITIVES and results[0].dtype.itemsize >= 4:
-            # XLA multiplies by the reciprocal of a constant, so even a whole quotient may be rounded.
-            results = [shaken(results[0], noise + number, is_inexact=name == "div")]
-        values.update(zip(equation.outvars, results, strict=True))
-    return list(map(read, jaxpr.outvars))
+            shake = self._rng.uniform(-1, 1, np.shape(x))
+        return np.where(np.isfinite(error), x + self._strength * shake * error, x)

@@ -11,10 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from tests.reference import is_float
+from tests.reference import FLOATS, is_float
 
 RULES = {}
-INEXACT = set()  # rules whose results two correct backends may round differently
 
 
 class Inapplicable(Exception):
@@ -28,6 +27,7 @@ class Draw(random.Random):
         super().__init__(seed)
         self.values = values
         self.program = program
+        self.side_results = []  # the program returns these too
 
     def other(self, suits):
         for value in self.values:
@@ -87,11 +87,6 @@ def rule(function):
     return function
 
 
-def inexact_rule(function):
-    INEXACT.add(function.__name__)
-    return rule(function)
-
-
 def numeric(x):
     return x.astype(jnp.int32) if x.dtype == bool else x
 
@@ -124,7 +119,7 @@ def integer(draw, x):
     return draw.choice((*ops, lax.shift_right_arithmetic, lax.shift_right_logical))(x, draw.like(x))
 
 
-@inexact_rule
+@rule
 def smooth(draw, x):
     ops = (jnp.tanh, jax.nn.sigmoid, jax.nn.gelu, lambda x: jnp.exp(-abs(x)), lambda x: jnp.log1p(abs(x)))
     return draw.choice((*ops, lambda x: lax.rsqrt(abs(x) + 1), lambda x: x / (abs(draw.like(x)) + 1)))(floating(x))
@@ -260,7 +255,7 @@ def centre(draw, x):
     return x - draw.choice((jnp.sum, jnp.max))(x, draw.axis(x, least=1), keepdims=True).astype(x.dtype)
 
 
-@inexact_rule
+@rule
 def normalise(draw, x):
     x = floating(x)
     op = draw.choice((jax.nn.softmax, jax.nn.log_softmax, partial(jax.nn.standardize, epsilon=1.0)))
@@ -292,7 +287,7 @@ def dot(draw, x):
     return lax.dot_general(x, y, numbers, precision="highest")
 
 
-@inexact_rule
+@rule
 def attention(draw, x):
     """Attention and its near misses, which a compiler must not mistake for it."""
     require(x.ndim >= 2 and x.shape[-2] >= 1)
@@ -313,6 +308,98 @@ def attention(draw, x):
     weights = weights * draw.like(weights) if draw.random() < 0.15 else weights
     result = jnp.matmul(weights.astype(q.dtype), draw.choice((k, k + 1, k[..., ::2])), precision="highest")
     return result + weights.sum(-1, keepdims=True).astype(q.dtype) if draw.random() < 0.1 else result
+
+
+def _masked(draw, scores):
+    rows, columns = (lax.broadcasted_iota(jnp.int32, scores.shape, scores.ndim - back) for back in (2, 1))
+    mask = draw.choice((rows >= columns, rows >= columns, rows < columns, abs(rows - columns) < 9, scores > 0))
+    hidden = draw.choice((-jnp.inf, float(jnp.finfo(scores.dtype).min), -1e9, -1e4, -30.0))
+    hidden = jnp.asarray(max(hidden, float(jnp.finfo(scores.dtype).min)) if hidden > -jnp.inf else hidden, scores.dtype)
+    return jnp.where(mask, scores, hidden) if draw.random() < 0.8 else scores + jnp.where(mask, 0, hidden)
+
+
+def _recast(draw, x):
+    """A cast, or a rounding: a cast there and back."""
+    y = x.astype(draw.choice(FLOATS))
+    return draw.choice((y, y.astype(x.dtype)))
+
+
+_SCORE_CHANGES = (
+    *(_masked, _recast) * 3,
+    lambda draw, s: s * draw.choice((0.125, 0.3, -0.5)),
+    lambda draw, s: s + draw.like(s),
+    lambda draw, s: 30 * jnp.tanh(s / 30),
+    lambda draw, s: jnp.log(jax.nn.relu(s)),  # some scores fall below any finite mask
+    lambda draw, s: s - 20_000,
+)
+
+
+@rule
+def scores(draw, x):
+    """`q @ k.T` and several readers of it, which must all see the same values."""
+    require(x.ndim >= 2 and x.shape[-2] >= 1)
+    require(not isinstance(x.size, int) or x.size * x.shape[-2] <= x.shape[-1] << 18)
+    q = floating(x)
+    k = draw.like(q)
+    wide = summable(q).dtype if draw.random() < 0.25 else None
+    s = jnp.matmul(q, k.swapaxes(-1, -2), precision="highest", preferred_element_type=wide)
+    for change in draw.choices(_SCORE_CHANGES, k=draw.choice((0, 0, 1, 1, 2, 3))):
+        s = change(draw, s)
+    top = s.max(-1, keepdims=True)
+    top = draw.choice((top, top, jnp.maximum(top, -1e4), lax.stop_gradient(top), _recast(draw, top).astype(s.dtype)))
+
+    def times_values(weights):
+        weights = _recast(draw, weights) if draw.random() < 0.3 else weights
+        dtype = draw.choice((q.dtype, weights.dtype))
+        return jnp.matmul(weights.astype(dtype), draw.choice((k, q + 1)).astype(dtype), precision="highest")
+
+    readers = (
+        *(lambda: times_values(jax.nn.softmax(s)),) * 3,
+        lambda: times_values(jnp.exp(s - top)) / jnp.exp(s - top).sum(-1, keepdims=True),
+        lambda: times_values(jnp.exp(s - jax.nn.logsumexp(s, -1, keepdims=True))),
+        lambda: times_values((s == top).astype(s.dtype)),
+        lambda: jax.nn.logsumexp(s, -1, keepdims=True),
+        lambda: jnp.exp(s - top).sum(-1, keepdims=True),
+        lambda: (s == top).sum(-1, keepdims=True, dtype=s.dtype),
+        lambda: (s >= top - 1).sum(-1, keepdims=True, dtype=s.dtype),
+        lambda: (s - top).max(-1, keepdims=True),
+        lambda: top,
+    )
+    *others, result = (reader() for reader in draw.sample(readers, draw.choice((1, 1, 2, 3))))
+    draw.side_results += others
+    return result
+
+
+@rule
+def rows(draw, x):
+    """Statistics of each row that flow back into it, as in norms, losses and a running softmax."""
+    require(x.ndim >= 1 and x.shape[-1] >= 1)
+    x = floating(x)
+    top, carried = x.max(-1, keepdims=True), draw.like(x[..., 0])[..., None]
+
+    def running_softmax():
+        new = jnp.maximum(carried, top)
+        draw.side_results.append(new[..., 0])
+        return (abs(carried) * jnp.exp(carried - new) + jnp.exp(x - new).sum(-1, keepdims=True))[..., 0]
+
+    forms = (
+        running_softmax,
+        lambda: jnp.exp(x - jnp.maximum(carried, top)),
+        lambda: x * lax.rsqrt((x * x).mean(-1, keepdims=True) + 1),
+        lambda: x / (abs(x).sum(-1, keepdims=True) + 1),
+        lambda: (x - x.mean(-1, keepdims=True)) * carried,
+        lambda: x - draw.choice((top, x.min(-1, keepdims=True))),
+        lambda: jax.nn.softmax(x) * draw.like(x),
+        lambda: jax.nn.logsumexp(x, -1),
+        lambda: x.var(-1),
+    )
+    return draw.choice(forms)()
+
+
+@rule
+def affine(draw, x):
+    """Keeps the values of a long chain in range, and its errors from growing."""
+    return floating(x) * draw.choice((0.9, 0.5, -0.75)) + draw.choice((1, 0.25, -2))
 
 
 @rule
@@ -339,7 +426,7 @@ def convolution(draw, x):
 @rule
 def loop(draw, x):
     body, count = draw.body(), draw.choice((0, 2, 3, draw.index() % 4))
-    require(isinstance(count, int) or draw.program.mode != "grad")  # reverse mode needs a known count
+    require(isinstance(count, int) or not draw.program.is_differentiated)  # reverse mode needs a known count
     carries = lax.fori_loop(0, count, lambda _, pair: (body(pair[1]), pair[0]), (x, draw.like(x)))
     return draw.choice(carries)
 
@@ -353,6 +440,29 @@ def scan(draw, x):
         return jnp.maximum(carry, row) - row, carry
 
     return draw.choice(lax.scan(step, jnp.ones(x.shape[1:], x.dtype), x, reverse=draw.random() < 0.3))
+
+
+@rule
+def recurrence(draw, x):
+    """A scan whose gradient needs each step's values, and sums over the steps."""
+    require(x.ndim >= 2 and x.shape[-1] >= 1 and x.shape[0] <= 128 and x.shape[-1] <= 128)
+    x = floating(x)
+    start, gain = draw.like(jnp.zeros(x.shape[1:], x.dtype)), draw.like(jnp.zeros(x.shape[-1:], x.dtype))
+    weights = draw.like(jnp.zeros(x.shape[-1:] * 2, x.dtype)) / 64
+    cells = (
+        lambda h, row: jnp.tanh(jnp.matmul(h, weights, precision="highest") + row),
+        lambda h, row: jax.nn.sigmoid(row) * h / 2 + gain * row,
+        lambda h, row: jax.nn.softmax(h + row * gain),
+        lambda h, row: jnp.logaddexp(h / 2, row),
+        lambda h, row: jnp.maximum(h / 2, row.max(-1, keepdims=True)) + row,
+    )
+    cell, shown = draw.choice(cells), draw.choice((lambda h: h, lambda h: h.sum(-1)))
+
+    def step(h, row):
+        h = cell(h, row)
+        return h, shown(h)
+
+    return draw.choice(lax.scan(step, start, x, reverse=draw.random() < 0.3, unroll=draw.choice((1, 1, 1, 2))))
 
 
 @rule

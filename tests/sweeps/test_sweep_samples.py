@@ -22,6 +22,12 @@ def test_random_programs(tmp_path, number, name):
     assert output == "20 programs: 20 pass\n"
 
 
+def test_random_programs_build_for_intel_gpus(tmp_path):
+    command = [sys.executable, "-m", "tests.sweeps.fuzz", "--build", "in-turn", "--kind", "rows", "--count", "6"]
+    output = subprocess.check_output([*command, "--log", tmp_path / "log"], cwd=ROOT, text=True)
+    assert output == "6 programs: 6 pass\n"
+
+
 def test_harness_sample(tmp_path, device):
     runnable = [name for name, harness in harness_check.harnesses().items() if harness.filter("cpu")]
     # Scatters are over half of the harnesses, so they are drawn apart.

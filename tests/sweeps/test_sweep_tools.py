@@ -3,14 +3,17 @@
 import argparse
 import os
 import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
-import jax
-import numpy as np
 import pytest
 
-from tests.reference import run_on_cpu
-from tests.sweeps import fuzz, fuzz_programs, supervisor
-from tests.sweeps.fuzz_programs import Program, Step, as_function, generate, shrink
+from tests.sweeps import fuzz, fuzz_check, supervisor
+from tests.sweeps.fuzz_programs import Program, Step, generate, shrink
+from xpu_compiler.errors import PlainKernelWarning
+from xpu_compiler.toolchain.build import Builder
+
+SMALL = Program((5, 3, 1), (("float32", (0, 1)),), (Step("affine", (0, 0), 0),), (1,))
 
 
 def misbehave(name):
@@ -50,22 +53,37 @@ def test_shrinking_keeps_only_what_fails():
     assert len(smallest.outputs) == 1 and max(smallest.sizes) <= 3
 
 
-@pytest.mark.parametrize("seed", [3699, *range(20)])
-def test_noise_leaves_the_program_as_it_is(seed, monkeypatch):
-    monkeypatch.setattr(fuzz_programs, "shaken", lambda x, *_: jax.lax.copy_p.bind(x))
-    monkeypatch.setattr(fuzz_programs, "shaken_within", lambda function, _: function)
-    program = generate(seed, allow_64_bits=False)
-    arguments = program.arguments(program.sizes)
-    plain, noisy = (jax.jit(as_function(program, noise)).lower(*arguments).as_text() for noise in (None, 1.0))
-    assert noisy == plain
+def test_a_sweep_that_is_out_of_time_says_what_is_left(tmp_path):
+    first = supervisor.sweep(misbehave, ["unknown"], options(tmp_path))
+    assert supervisor.sweep(misbehave, ["unknown", "fine"], options(tmp_path, "--minutes", "0")) == first
+    assert fuzz.summary(first, 2).splitlines() == [
+        "unknown: error: KeyError: 'unknown'",
+        "1 programs: 1 error",
+        "1 have not run. The same command carries on with them.",
+    ]
 
 
-@pytest.mark.parametrize("mode", ["plain", "grad"])
-def test_rounding_is_forgiven_and_one_wrong_element_is_not(mode):
-    program = Program((37, 5, 1), (("float32", (0, 1)),), (Step("normalise", (0, 0), 0),), (1,), mode)
-    arguments = program.arguments(program.sizes)
-    expected = run_on_cpu(as_function(program), arguments)
-    rounded = jax.tree.map(lambda x: x * np.float32(1 + 5e-7), expected)
-    assert fuzz.difference(program, arguments, rounded, expected) is None
-    rounded[-1][3, 2] += 1e-3
-    assert "1 of 185 differ; at [3, 2]" in fuzz.difference(program, arguments, rounded, expected)
+def test_each_seed_is_built_for_one_chip_or_for_all():
+    def names(*flags):
+        return list(fuzz.case_names(fuzz.parse(["--first", "3", *flags])))
+
+    assert names("--count", "3", "--build", "in-turn") == ["3@bmg", "4@pvc", "5@dg2"]
+    assert names("--count", "1", "--build", "all", "--kind", "rows") == ["3/rows@bmg", "3/rows@pvc", "3/rows@dg2"]
+
+
+@pytest.mark.parametrize("builds_only", [False, True])
+def test_a_plainer_kernel_is_a_failure(monkeypatch, device, builds_only):
+    """The warning comes from another thread, and for a run from within the plugin's compile hook."""
+
+    def warning(method):
+        def warn_and_build(*arguments):
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(warnings.warn, "planted", PlainKernelWarning).result()
+            return method(*arguments)
+
+        return warn_and_build
+
+    monkeypatch.setattr(Builder, "build", warning(Builder.build))
+    monkeypatch.setattr(Builder, "stages", warning(Builder.stages))
+    verdict = fuzz_check.build_for(SMALL, "bmg") if builds_only else fuzz_check.run_on(SMALL, device)
+    assert verdict == ("fallback", "PlainKernelWarning: planted")
