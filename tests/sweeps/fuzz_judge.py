@@ -11,6 +11,7 @@ from tests.sweeps.fuzz_rounding import ShakenRun
 
 _MOST_SHAKES = 60
 _MARGIN = 3  # times the largest error of XLA and of the shaken runs
+_MARGIN_OF_MANY = 1.5  # chance takes a few elements further than this, but not a quarter of them
 
 
 def _distance(x, exact):
@@ -66,10 +67,11 @@ class Judge:
 
     def _unexplained(self, index, x, suspects):
         distance, slack = _distance(x, self.exact[index]), _last_place(self.exact[index], x.dtype)
-        while (wrong := suspects & (distance > _MARGIN * self._errors[index] + slack)).any():
-            if self._shakes == _MOST_SHAKES:
-                break
+        while True:
+            wrong, far = (suspects & (distance > m * self._errors[index] + slack) for m in (_MARGIN, _MARGIN_OF_MANY))
+            wrong = far if far.sum() > max(np.count_nonzero(x) / 4, 3) else wrong
+            if not wrong.any() or self._shakes == _MOST_SHAKES:
+                return wrong
             shaken = ShakenRun(self._sizes, self._shakes)(self._traced, self._arguments)
             self._errors = list(map(np.maximum, self._errors, map(_distance, shaken, self.exact)))
             self._shakes += 1
-        return wrong

@@ -60,18 +60,20 @@ class ShakenRun(Float64Run):
         self._share_rounded = (1, 0.5, 1, 0.5, 0)[seed % 5]
         self._strength = (1, 1, 0.25)[seed % 3]  # weak errors often round away, and so keep exact ties
         self._errs_one_way = seed % 4 == 3
+        self._may_hold_weights = False
 
     def finish(self, equation, compute, operands):
         name, dtype = equation.primitive.name, equation.outvars[0].aval.dtype
         if name not in _CORRECTLY_ROUNDED and name not in _APPROXIMATE and name not in _SUMS:
             return compute(*operands)
-        if name in _PRODUCTS and (narrow := equation.invars[0].aval.dtype).itemsize == 2:
+        self._may_hold_weights |= name == "exp"
+        if name == "dot_general" and self._may_hold_weights and (narrow := equation.invars[0].aval.dtype).itemsize == 2:
             # Fused attention rounds its weights before it divides them by their sum.
-            operands = [self._moved(x, _unit(narrow) * abs(x) * ~_is_multiple(x, 1 / 16)) for x in operands]
+            operands = [self._moved(x, _unit(narrow) / 2 * abs(x) * ~_is_multiple(x, 1 / 16)) for x in operands]
         result = compute(*operands)
         unit = _unit(np.float64 if dtype == np.float64 else np.float32)
         is_rounded = rounded(result, np.float32 if dtype == np.float64 else dtype) != result
-        error = max(_unit(dtype), 2 * unit) * abs(result) * is_rounded
+        error = max(_unit(dtype) / 2, 2 * unit) * abs(result) * is_rounded
         if name in _APPROXIMATE:
             # `exp` scales its operand first, and `log` adds a multiple of log 2.
             error = error + unit * (abs(result) * (4 + (abs(operands[0]) if name == "exp" else 0)) + (name == "log"))
