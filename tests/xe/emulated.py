@@ -12,7 +12,7 @@ from jax_xpu._runtime import loader, transfers
 from jax_xpu._runtime.device_list import Device
 from jax_xpu._runtime.kernel_loading import builder
 from jax_xpu._settings import Selector
-from tests.reference import differences, run_on_cpu
+from tests.reference import differences, is_float, run_on_cpu
 from xpu_compiler.kernel import Options
 from xpu_compiler.pipeline import compile_module
 from xpu_compiler.program import Launch, walk
@@ -77,7 +77,7 @@ def assert_exact(chip, function, *arguments, **options):
 def assert_as_close_as_xla(chip, function, *arguments):
     """Our error from the f32 result is at most twice that of XLA's CPU back end on the same 16-bit program."""
     results, built_ins = run(chip, function, *arguments)
-    exact = run_on_cpu(function, jax.tree.map(lambda x: x.astype(np.float32), arguments))
+    exact = run_on_cpu(function, jax.tree.map(lambda x: x.astype("float32") if is_float(x.dtype) else x, arguments))
     peer = run_on_cpu(function, arguments)
     for ours, theirs, wanted in zip(results, jax.tree.leaves(peer), jax.tree.leaves(exact), strict=True):
         our_error, their_error = (np.abs(x.astype(np.float32) - wanted).max() for x in (ours, theirs))

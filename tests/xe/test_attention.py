@@ -4,6 +4,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 from benchmarks.attention import plain_attention
@@ -94,3 +95,49 @@ def test_a_transformer_block_under_jit(chip):
     """
     ours, theirs = map(float, process.run(script, JAX_XPU_DEVICES=f"emulate:{chip}").split())
     assert ours <= 2 * theirs
+
+
+def decode(q, k, v, table, lengths):
+    k, v = (x[table].reshape(len(q), -1, *x.shape[2:]) for x in (k, v))
+    return jax.nn.dot_product_attention(q, k, v, key_value_seq_lengths=lengths)
+
+
+def decode_repeating(q, k, v, position):
+    k, v = (jnp.repeat(x, q.shape[2] // x.shape[2], axis=2) for x in (k, v))
+    is_live = jnp.arange(k.shape[1]) <= position + jnp.arange(q.shape[1])[:, None]
+    scores = jnp.where(is_live, jnp.einsum("bqhd,bkhd->bhqk", q, k) / 8, -jnp.inf)
+    return jnp.einsum("bhqk,bkhd->bqhd", jax.nn.softmax(scores), v)
+
+
+@pytest.mark.parametrize("chip", [slow("bmg"), slow("dg2")])
+@pytest.mark.parametrize(("queries", "heads", "position"), [(1, 2, 0), (1, 6, 650), (3, 6, 318)])
+def test_decoding(chip, queries, heads, position):
+    _, k, v = operands(keys=701)
+    assert_fused(chip, decode_repeating, normal((2, queries, heads, 64), "bfloat16"), k, v, np.int32(position))
+
+
+@pytest.mark.parametrize("chip", [slow("bmg"), slow("dg2")])
+@pytest.mark.parametrize("page", [16, 64, 24])
+def test_a_paged_cache(chip, page):
+    k, v = normal((2, 50, page, 2, 64), "bfloat16")
+    table = np.random.default_rng(0).integers(-50, 50, (3, 600 // page), "int32")
+    assert_fused(chip, decode, normal((3, 1, 4, 64), "bfloat16"), k, v, table, np.int32([1, 0, 555]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("window", [None, (200, 0)])
+def test_tiles_with_and_without_a_mask(window):
+    def function(cotangent, q, k, v, lengths):
+        attention = partial(jax.nn.dot_product_attention, is_causal=True, local_window_size=window)
+        return attention(q, k, v, key_value_seq_lengths=lengths), backward(attention)(cotangent, q, k, v)
+
+    assert_fused("bmg", function, *normal((4, 2, 530, 2, 32), "bfloat16"), np.int32([530, 290]))
+
+
+@pytest.mark.parametrize("chip", [slow("bmg"), slow("dg2")])
+def test_long_packed_sequences_and_their_gradients(chip):
+    def function(cotangent, q, k, v, ids):
+        attention = partial(jax.nn.dot_product_attention, mask=ids[:, None] == ids, is_causal=True)
+        return attention(q, k, v), backward(attention)(cotangent, q, k, v)
+
+    assert_fused(chip, function, *normal((4, 1, 530, 2, 32), "bfloat16"), np.arange(530, dtype="int32") // 300)

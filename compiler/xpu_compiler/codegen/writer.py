@@ -127,6 +127,10 @@ class KernelWriter(IndexWriter):
         self._defined[node] = tile
         self._values = {}
 
+    def assume(self, node: Node, position: Position, tile: Tile) -> None:
+        """Gives a value that is known at one position, until the bindings change."""
+        self._values[node, position, ()] = tile
+
     def member(self, node: Node) -> Tile:
         if node not in self._defined and node not in self._values:
             for member in (*self.group.upstream([node]), node):  # in order, which bounds the recursion

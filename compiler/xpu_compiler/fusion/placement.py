@@ -131,7 +131,8 @@ class _Placer:
         digits = [term for read in trace.reads for term in read.offset.terms if isinstance(term, index.Digit)]
         merged = any(var in axes[batch_rank:] for digit in digits for var in digit.source.variables())
         reshape = next((x for x in trace.inlined if x.op == "reshape"), None)
-        if merged and reshape is not None and not keeps_order(reshape.operands[0]):
+        is_paged = reshape is not None and reshape.operands[0].op == "gather"  # that would be a copy of a whole cache
+        if merged and reshape is not None and not keeps_order(reshape.operands[0]) and not is_paged:
             self.store(reshape.operands[0], "a product reads it in this layout")
 
     @staticmethod

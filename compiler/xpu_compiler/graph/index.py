@@ -194,6 +194,19 @@ def cuts_in(indices: Iterable[Index], var: Var) -> list[Size]:
     return [cut for cut in cuts if cut is not None]
 
 
+def shared_run(indices: Iterable[Index], var: Var) -> Size:
+    """A length that divides the extent of `var`, such that no index changes within an aligned run of so many values."""
+    sources: list[Index] = list(indices)
+    divisors = [var.extent]
+    for term in {term for x in sources for term in x.all_terms()}:
+        if isinstance(term, Digit) and term.source.lone_term == var:
+            divisors.append(term.divisor)
+        elif not isinstance(term, Var):
+            sources += [term.source] if isinstance(term, Digit) else term.position
+    divisors += [1] if any(var in x.terms for x in sources) else []
+    return next((x for x in divisors if all(exact_quotient(y, x) is not None for y in divisors)), 1)
+
+
 def _digit(source: Index, divisor: Size, modulus: "Size | None") -> Index:
     if modulus == 1 or source.stays_below(divisor):
         return ZERO

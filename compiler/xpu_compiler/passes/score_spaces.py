@@ -19,7 +19,7 @@ from xpu_compiler.target import Target
 
 _MAX_DEPTH = 256  # a head is held whole in one tile
 _LEAST_LENGTH = 32
-_LONG_CONTEXT = 2048
+_MOST_GROUPED_ROWS = 64
 _MAX_NODES = 96
 _MAX_PRODUCTS = 3
 
@@ -78,11 +78,9 @@ def _fits_a_tile(size: Size) -> bool:
 
 
 def _makes_scores(node: Node, target: Target) -> bool:
-    batch, m, n, k = dot_extents(node)
+    _, m, n, k = dot_extents(node)
     dtype, (few, many) = node.operands[0].dtype, sorted(map(sizes.typical, (m, n)))
-    # In decoding a tile has few real rows, and one program reads all of a head's keys.
-    fills_device = many <= _LONG_CONTEXT or 4 * sizes.typical(batch) >= target.compute_units
-    decodes = many >= 4 * _LEAST_LENGTH and fills_device and target.has_matrix_unit_for(dtype)
+    decodes = many >= 4 * _LEAST_LENGTH and target.has_matrix_unit_for(dtype)  # a tile then has few real rows
     return dtype in (F16, BF16, F32) and _fits_a_tile(k) and (few >= _LEAST_LENGTH or decodes)
 
 
@@ -228,6 +226,31 @@ def _as_softmax(sink: Sink) -> Sink | None:
     return Sink("softmax", sink.frame, (scores, *sink.operands[1:]), (maximum, *outputs), tuple(late))
 
 
+def _with_heads_grouped(nodes: set[Node], sink: Sink) -> Sink:
+    """Where rows are few, batch entries that share keys and values become rows, so that those are read once."""
+    batch, row, depth, column = sink.frame
+    trace = Trace(_Outside(nodes))
+    trace.read(*sink.operands[0])
+    pairs = [product_operands(*product)[1] for product in trace.products]
+    keys = [side for pair in pairs for side in pair if any(column in x.variables() for x in side[1])]
+    indices = [x for side in (*keys, *sink.operands[1:]) for x in _beneath_conversions(*side)[1]]
+    run = index.shared_run(indices, batch) if len(keys) == len(pairs) else 1
+    rows = run * row.extent
+    if run == 1 or not isinstance(rows, int) or rows > _MOST_GROUPED_ROWS:
+        return sink
+    frame = Frame(Var("batch", sizes.exact_quotient(batch.extent, run) or 0), Var("row", rows), depth, column)
+    own_row, member = unflatten(index.of(frame.row), (row.extent, run))
+    values = {batch: index.of(frame.batch) * run + member, row: own_row}
+    operands = tuple((x, tuple(at.substitute(values) for at in position)) for x, position in sink.operands)
+    outputs = tuple(output._replace(offset=output.offset.substitute(values)) for output in sink.outputs)
+    return sink._replace(frame=frame, operands=operands, outputs=outputs)
+
+
+def _beneath_conversions(node: Node, position: Position) -> tuple[Node, Position]:
+    node, position = beneath_views(node, position)
+    return _beneath_conversions(node.operands[0], position) if node.op == "convert" else (node, position)
+
+
 def _made_after(first: Node, roots: Sequence[Node]) -> set[Node]:
     found: set[Node] = set()
     pending = list(roots)
@@ -260,7 +283,7 @@ def _space_around(
         outputs = {output.node for output in softmax.outputs}
         last = max((node.id for node in softmax.late), default=0)
         if not replaced & outputs and not any(softmax.first.id < effect.id < last for effect in region.effects):
-            sinks.append(softmax)
+            sinks.append(_with_heads_grouped(nodes, softmax))
             replaced |= outputs
     totals = [sink.operands[0] for sink in found if sink.kind == "add" and sink.first in replaced]
     shifts = {node: node.operands[0].operands for node, _ in (_beneath(*total) for total in totals)}

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from xpu_compiler import sizes
 from xpu_compiler.codegen.job import Job
+from xpu_compiler.graph.index import Index, Loaded, shared_run
 from xpu_compiler.kernel import GrfMode
 
 
@@ -25,6 +26,8 @@ class AttentionTiles(NamedTuple):
     stages: int = 1
     lanes: int = 32
     grf_mode: GrfMode = "default"
+    splits: sizes.Size = 1  # of the columns, among programs
+    has_clear_loop: bool = False  # tiles that need no mask run in a loop of their own
 
 
 def planned_extents(job: Job) -> tuple[int, ...]:
@@ -39,3 +42,11 @@ def planned_extents(job: Job) -> tuple[int, ...]:
             var.extent if isinstance(var.extent, int) else side if i else 16 for i, var in enumerate(variables)
         )
     return extents
+
+
+def page_length(job: Job) -> int | None:
+    """For attention whose keys or values are found through a table: how many columns share an entry of it."""
+    (column,) = job.group.inner
+    looked_up = [Index({term: 1}) for _, offset in job.group.loads for term in offset.terms if isinstance(term, Loaded)]
+    length = shared_run(looked_up, column)
+    return length if isinstance(length, int) and 1 != length != column.extent else None

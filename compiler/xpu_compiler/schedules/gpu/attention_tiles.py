@@ -2,6 +2,7 @@
 
 from xpu_compiler import sizes
 from xpu_compiler.codegen.job import Job
+from xpu_compiler.dtypes import BF16
 from xpu_compiler.graph.loops import dot_extents
 from xpu_compiler.schedules.gpu.matrix import matrix_lanes
 from xpu_compiler.schedules.table import power_of_two
@@ -9,6 +10,9 @@ from xpu_compiler.schedules.tiles import AttentionTiles
 from xpu_compiler.schedules.xe import tiles as xe_tiles
 
 _LEAST_TUNED_SCORES = 1 << 20
+_SHORT_LOOP = 512  # columns that are worth neither a second launch nor a second loop
+_LEAST_PART = 128
+MOST_SPLITS = 256
 
 _T = AttentionTiles
 # By the most f32 values that one row keeps in registers, whatever the tile's columns.
@@ -17,11 +21,36 @@ _NVIDIA = {
     128: (_T(64, 64, 4, 3), _T(128, 64, 8, 3), _T(64, 32, 4, 3), _T(64, 64, 4, 2)),
     512: (_T(64, 32, 4, 2), _T(64, 32, 8, 2), _T(32, 32, 4, 2)),
 }
-_FEW_ROWS = (_T(16, 128, 4, 4), _T(16, 256, 4, 3), _T(16, 128, 4, 6))
+_FEW_ROWS = (_T(16, 128, 4, 3), _T(16, 256, 4, 3), _T(16, 128, 4, 5))
+_NVIDIA_RESIDENT_WARPS = 12
 _FMA = _T(16, 16, 4)
 
 
-def attention_tiles(job: Job) -> list[AttentionTiles]:
+def attention_tiles(job: Job, *, has_clear_tiles: bool) -> list[AttentionTiles]:
+    choices = _shapes(job)
+    if job.is_plain or job.size_class.at_most(job.group.inner[0].extent, _SHORT_LOOP):
+        return choices
+    split = [tiles._replace(splits=_splits(job, tiles)) for tiles in choices]
+    if split[0].splits != 1:
+        split += choices[:1] if len(choices) > 1 and choices[0].rows > _FEW_ROWS[0].rows else []
+    # A second loop is worth its build only beside a matrix unit, and where memory is not the limit.
+    is_quick = job.target.has_matrix_unit_for(BF16) and not job.target.has_narrow_dpas
+    clears = has_clear_tiles and is_quick and choices[0].rows > _FEW_ROWS[0].rows
+    return [tiles._replace(has_clear_loop=clears and tiles.splits == 1) for tiles in split]
+
+
+def _splits(job: Job, tiles: AttentionTiles) -> sizes.Size:
+    """As many as fill the chip, while each part reads much more than it writes."""
+    (batch, row, _), (column,), target = job.group.axes, job.group.inner, job.target
+    warps = xe_tiles.resident_warps(target, tiles) if xe_tiles.serves(target) else _NVIDIA_RESIDENT_WARPS
+    programs = sizes.maximum(batch.extent * sizes.ceildiv(row.extent, tiles.rows), 1)
+    least_columns = max(_LEAST_PART, 8 * tiles.rows, 2 * tiles.columns)
+    room = sizes.floordiv(target.compute_units * warps // tiles.warps, programs)
+    splits = sizes.minimum(sizes.minimum(room, sizes.ceildiv(column.extent, least_columns)), MOST_SPLITS)
+    return 1 if job.size_class.at_most(splits, 1) else splits
+
+
+def _shapes(job: Job) -> list[AttentionTiles]:
     group, target = job.group, job.target
     batch, row, depth = group.axes
     scores = batch.extent * sizes.maximum(row.extent, 16) * group.inner[0].extent

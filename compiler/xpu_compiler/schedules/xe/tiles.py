@@ -4,6 +4,7 @@ A thread has 128 registers, or 256 at half the threads. They are 64 bytes wide o
 Triton lays the warps of a gemm out as a grid, and gives each warp of an attention kernel whole rows.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 
 from xpu_compiler import sizes
@@ -14,7 +15,7 @@ from xpu_compiler.graph.index import Index, Var
 from xpu_compiler.graph.loops import dot_extents, dot_positions
 from xpu_compiler.graph.node import Node
 from xpu_compiler.schedules.table import power_of_two
-from xpu_compiler.schedules.tiles import AttentionTiles, GemmTiles
+from xpu_compiler.schedules.tiles import AttentionTiles, GemmTiles, page_length
 from xpu_compiler.schedules.xe.blocks import Use, block_matrix
 from xpu_compiler.schedules.xe.copies import copies_of, has_block_loads
 from xpu_compiler.schedules.xe.dpas import dpas_type, needs_packing
@@ -135,6 +136,11 @@ def spare(target: Target, chosen: Sequence[GemmTiles], ranked: Sequence[GemmTile
     return smaller[:1] if serves(target) and not target.on_cpu_runtime else []
 
 
+def resident_warps(target: Target, tiles: AttentionTiles) -> int:
+    """Those that one Xe core runs at a time."""
+    return target.max_sub_groups // (2 if tiles.grf_mode == "large" else 1)
+
+
 def attention_choices(job: Job, worth_tuning: bool) -> list[AttentionTiles]:
     group, (_, row, depth), dtype = job.group, job.group.axes, dpas_type(job)
     products = [node for node in group.inlined if node.op == "scores"]
@@ -151,6 +157,9 @@ def attention_choices(job: Job, worth_tuning: bool) -> list[AttentionTiles]:
         rows = max(power_of_two(row.extent), _DPAS_ROWS)
         # Fewer warps share the prefetches, and each needs registers for its share.
         choices = tuple(x._replace(rows=rows, columns=min(x.columns, 32), warps=rows // _DPAS_ROWS) for x in choices)
+    if dtype and job.target.has_block_io and (page := page_length(job)) and page % 16 == 0:
+        # Each tile is a window of its own page. Other threads hide the waits that prefetching would.
+        choices = tuple(x._replace(columns=math.gcd(x.columns, page), stages=1) for x in choices)
     has_spares = not (job.is_static or job.target.on_cpu_runtime)
     return list(dict.fromkeys(choices if worth_tuning or has_spares else choices[:1]))
 

@@ -87,6 +87,7 @@ class BlockWriter(DpasWriter):
         self._cut_short: set[Var] = set()  # a window would reach to their extent
         self._loops: list[_Loop] = []
         self._in_prologue = False
+        self.is_pipelined = True  # a kernel with one stage may also make windows inside its loops
 
     def lanes(self, length: int, axis: int = 0, rank: int = 1) -> Tile:
         tile = super().lanes(length, axis, rank)
@@ -139,7 +140,7 @@ class BlockWriter(DpasWriter):
 
     def _load_block(self, pointer: str, dtype: DType, offset: Index, use: Use) -> Tile | None:
         found = self._matrix(self.resolve(offset), dtype, use)
-        if found is None or not self._only_slides(*found):
+        if found is None or not ((slides := self._only_slides(*found)) or not self.is_pipelined):
             return None
         matrix, rows, columns = found
 
@@ -148,7 +149,7 @@ class BlockWriter(DpasWriter):
             tile = self.emit(f"xe.load({window}, {matrix.is_transposed})", dtype, window.shape)
             return tile._replace(zero_unless=masks)
 
-        if not self._loops:
+        if not (self._loops and slides):
             return load(self._window(pointer, dtype, matrix, rows, columns, use))
         # Triton's pipeliner takes only a window that is made before the loop and advanced by constants.
         loop = self._loops[-1]
