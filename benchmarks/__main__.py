@@ -4,19 +4,17 @@ The peer is XLA:GPU when JAX_XPU_DEVICES is `cuda`, and XLA:CPU otherwise.
 """
 
 import argparse
-import os
 import subprocess
 import sys
-from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 
-from benchmarks.case import SCALES
+from benchmarks.case import SCALES, is_selected
 from benchmarks.compile_time import compile_times
 from benchmarks.measure import OURS, Effort, Result
+from benchmarks.pool import CORES
 from benchmarks.report import Report
 from benchmarks.suite import all_cases
-from benchmarks.worker import CORES, Setup, run_cases
+from benchmarks.worker import Setup, is_on_cuda, run_cases
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -33,17 +31,10 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _is_selected(arguments: argparse.Namespace, *labels: str) -> bool:
-    def matches(patterns: Sequence[str]) -> bool:
-        return any(fnmatchcase(label, pattern) for label in labels for pattern in patterns)
-
-    return matches(arguments.names or ["*"]) and not matches(arguments.skip)
-
-
 def main() -> int:
     parser = _parser()
     arguments = parser.parse_args()
-    on_cuda = os.environ.get("JAX_XPU_DEVICES", "").strip().lower().startswith("cuda")
+    on_cuda = is_on_cuda()
     scale = arguments.scale or ("large" if on_cuda else "small")
     if arguments.torch and not on_cuda:
         parser.error("--torch needs JAX_XPU_DEVICES=cuda")
@@ -52,8 +43,8 @@ def main() -> int:
     if arguments.list:
         print("\n".join(f"{case.name:30}{case.category}" for case in suite) + f"\n{'gpt2_compile':30}compile")
         return 0
-    cases = [case for case in suite if _is_selected(arguments, case.name, case.category)]
-    times_compiles = _is_selected(arguments, "gpt2_compile", "compile") and not arguments.quick
+    cases = [case for case in suite if is_selected(arguments.names, arguments.skip, case.name, case.category)]
+    times_compiles = is_selected(arguments.names, arguments.skip, "gpt2_compile", "compile") and not arguments.quick
     if not cases and not times_compiles:
         parser.error("no case matches; --list shows their names")
 

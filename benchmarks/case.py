@@ -2,8 +2,10 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
 import jax
@@ -36,6 +38,7 @@ class Input:
     spread: float = 1.0
     mean: float = 0.0
     seed: int = 0
+    form: Callable[[np.ndarray], np.ndarray] | None = None  # makes it positive definite, say, or sorted
 
     @property
     def type(self) -> jax.ShapeDtypeStruct:
@@ -43,44 +46,67 @@ class Input:
 
     def make(self) -> np.ndarray:
         # Repeating a pool is many times faster than drawing a gigabyte.
-        pool = _pool(self.dtype, self.spread, self.mean)
-        start = np.random.default_rng(self.seed).integers(_POOL_SIZE)
-        size = math.prod(self.shape)
-        return np.resize(pool[start : start + min(size, _POOL_SIZE)], self.shape)
+        dtype, start = jnp.dtype(self.dtype), np.random.default_rng(self.seed).integers(_POOL_SIZE)
+        kind = "i" if jnp.issubdtype(dtype, jnp.integer) else dtype.kind
+        period = _pool(kind)[start : start + min(math.prod(self.shape), _POOL_SIZE)] * self.spread
+        values = np.resize(((np.floor(period) if kind == "i" else period) + self.mean).astype(dtype), self.shape)
+        return np.asarray(self.form(values), dtype, order="C") if self.form else values
 
 
 @functools.cache
-def _pool(dtype: str, spread: float, mean: float) -> np.ndarray:
+def _pool(kind: str) -> np.ndarray:
     """Holds its values twice, so that a whole period can start anywhere."""
     rng = np.random.default_rng(0)
-    values: np.ndarray
-    if jnp.issubdtype(dtype, jnp.integer):
-        values = rng.integers(max(int(spread), 1), size=_POOL_SIZE) + mean
-    elif jnp.issubdtype(dtype, jnp.complexfloating):
-        values = rng.standard_normal(2 * _POOL_SIZE).view(np.complex128) * spread + mean
-    else:
-        values = rng.standard_normal(_POOL_SIZE) * spread + mean
-    return np.tile(values.astype(jnp.dtype(dtype)), 2)
+    if kind == "c":
+        return np.tile(rng.standard_normal(2 * _POOL_SIZE).view(np.complex128), 2)
+    return np.tile(rng.random(_POOL_SIZE) if kind == "i" else rng.standard_normal(_POOL_SIZE), 2)
 
 
 @dataclass(frozen=True)
 class Case:
     name: str
-    category: str  # memory, matmul, attention, model, ops, launch, or limit
+    category: str  # memory, matmul, attention, model, ops, launch, or limit; in the corpus, the field
     function: Callable[..., Any]
     inputs: tuple[Any, ...]  # a pytree of `Input`s for each argument
     flops: float = 0
     carries_state: bool = False  # the first argument is donated, and the first result replaces it
     waits: bool = False  # time each call to its end, not a queue of calls
     cudnn: Callable[..., Any] | None = None  # the same function through cuDNN's attention
+    tolerance: float | None = None  # of the relative error's norm, where the type's own will not do
+    symbolic_shapes: tuple[str | None, ...] | None = None  # for each argument; we then compile one export of it
+    tags: tuple[str, ...] = ()
 
     @property
     def argument_types(self) -> Any:
         return jax.tree.map(lambda spec: spec.type, self.inputs)
 
+    @property
+    def dtypes(self) -> set[str]:
+        return {spec.dtype for spec in jax.tree.leaves(self.inputs)}
+
+    def with_its_types(self) -> AbstractContextManager[Any]:
+        """Turns JAX's 64-bit types on if the case has them."""
+        return jax.enable_x64(bool(self.dtypes & {"float64", "complex128"}))
+
     def jitted(self, function: Callable[..., Any] | None = None) -> Any:
         return jax.jit(function or self.function, donate_argnums=(0,) if self.carries_state else ())
 
+    def exported(self) -> jax.export.Exported:
+        with self.with_its_types():
+            types = self.argument_types
+            if self.symbolic_shapes:
+                types = jax.export.symbolic_args_specs(types, self.symbolic_shapes)
+            return jax.export.export(self.jitted(), platforms=["xpu"])(*types)
+
     def stablehlo(self) -> bytes:
         """The program as the `xpu` platform gets it, for compiling ahead."""
-        return bytes(jax.export.export(self.jitted(), platforms=["xpu"])(*self.argument_types).mlir_module_serialized)
+        return bytes(self.exported().mlir_module_serialized)
+
+
+def is_selected(wanted: Sequence[str], skipped: Sequence[str], *labels: str) -> bool:
+    """Whether a case with these names, categories or tags matches the patterns. No wanted pattern means all."""
+
+    def matches(patterns: Sequence[str]) -> bool:
+        return any(fnmatchcase(label, pattern) for label in labels for pattern in patterns)
+
+    return matches(wanted or ["*"]) and not matches(skipped)

@@ -1,4 +1,4 @@
-"""Runs one case on all its peers: checks the values, then times the peers in turn."""
+"""Runs one case on all its peers: times the peers in turn, and checks their values."""
 
 import contextlib
 import math
@@ -11,12 +11,14 @@ import jax
 import numpy as np
 
 from benchmarks.case import Case
-from benchmarks.peers import Executable, Peer
+from benchmarks.peers import Executable, KernelTime, Peer
+from benchmarks.pool import Need, needing
 
 OURS, REFERENCE = "xpu", "XLA"
 
-_SAMPLE_SIZE = 1 << 22
-_TOLERANCES = {"bfloat16": 0.03, "float32": 1e-4}  # of the relative error's norm
+Samples = Mapping[str, list[np.ndarray]]  # for each peer, some elements of each result
+
+_TOLERANCES = {"bfloat16": 0.03, "float32": 1e-4, "float64": 1e-9}  # of the relative error's norm
 _NETWORK_ALLOWANCE = 5  # rounding compounds through a network's layers
 
 
@@ -24,16 +26,20 @@ _NETWORK_ALLOWANCE = 5  # rounding compounds through a network's layers
 class Effort:
     rounds: int
     seconds_per_round: float
+    seconds_per_peer: float = math.inf  # a peer whose calls are slow gets fewer rounds
+    sample_size: int = 1 << 22  # of the results' elements that are compared
 
 
 @dataclass
 class Measurement:
     seconds: float | None = None
     compile_seconds: float | None = None
+    processor_seconds: float | None = None  # of the compile
     extra_bytes: int | None = None
     launches: int | None = None
     error: float | None = None  # against the reference peer's values
     failure: str | None = None
+    kernels: tuple[KernelTime, ...] = ()
 
 
 @dataclass
@@ -44,6 +50,7 @@ class Result:
     argument_bytes: int
     result_bytes: int
     peers: dict[str, Measurement] = field(default_factory=dict)
+    tags: tuple[str, ...] = ()
 
     def speed(self, peer: str = REFERENCE) -> float | None:
         """Our speed as a multiple of the peer's. Wrong values have no speed."""
@@ -66,7 +73,18 @@ def describe(case: Case) -> Result:
         return sum(t.size * t.dtype.itemsize for t in jax.tree.leaves(types))
 
     results = case.jitted().eval_shape(*case.argument_types)
-    return Result(case.name, case.category, case.flops, nbytes(case.argument_types), nbytes(results))
+    return Result(case.name, case.category, case.flops, nbytes(case.argument_types), nbytes(results), tags=case.tags)
+
+
+def compile_for(peer: Peer, case: Case, result: Result) -> Executable | None:
+    """Notes in `result` how long it took, or why it failed."""
+    measurement = result.peers[peer.name] = Measurement()
+    with recording_failure(measurement):
+        if executable := peer.compile(case):
+            measurement.compile_seconds = executable.compile_seconds
+            measurement.processor_seconds = executable.processor_seconds
+        return executable
+    return None
 
 
 class _Runner:
@@ -75,6 +93,7 @@ class _Runner:
         self.peer = peer
         self.executable = executable
         self.arguments = list(jax.tree.map(peer.put, inputs))
+        self.seconds_spent = 0.0  # in timed calls
 
     def run(self, calls: int = 1) -> Any:
         """Queues the calls and waits once, so that the device's time hides the host's."""
@@ -91,18 +110,22 @@ class _Runner:
     def seconds_per_call(self, calls: int) -> float:
         start = time.perf_counter()
         self.run(calls)
-        return (time.perf_counter() - start) / calls
+        seconds = time.perf_counter() - start
+        self.seconds_spent += seconds
+        return seconds / calls
 
-    def calls_in(self, seconds: float) -> int:
+    def calls_in_a_round(self, effort: Effort) -> int:
         """From the best of three tries: one slow call would make the rounds too short to hide the final wait."""
-        calls = 1
+        calls, seconds = 1, effort.seconds_per_round
+        if self.seconds_per_call(calls) > effort.seconds_per_peer / 4:
+            return calls
         while (taken := min(self.seconds_per_call(calls) for _ in range(3))) * calls < seconds / 4:
             calls *= 4
         return math.ceil(seconds / taken)
 
-    def sample_results(self) -> list[np.ndarray]:
+    def sample_results(self, size: int) -> list[np.ndarray]:
         leaves = jax.tree.leaves(self.run())
-        share = max(_SAMPLE_SIZE // len(leaves), 1 << 16)
+        share = max(size // len(leaves), size >> 6)
         # An odd stride visits every column of a power-of-two width.
         flat = (self.peer.get(leaf).reshape(-1) for leaf in leaves)
         return [x[:: x.size // share | 1].astype(np.result_type(x.dtype, np.float32)) for x in flat]
@@ -114,13 +137,13 @@ def relative_error(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray])
     return float(np.max([np.linalg.norm(a - e) / (np.linalg.norm(e) + 1e-30) for a, e in pairs]))
 
 
-def _tolerance(case: Case) -> float:
-    dtypes = {spec.dtype for spec in jax.tree.leaves(case.inputs)}
+def tolerance(case: Case) -> float:
+    dtype = "bfloat16" if "bfloat16" in case.dtypes else "float64" if "float64" in case.dtypes else "float32"
     is_network = case.name.startswith(("gpt2", "resnet"))
-    return _TOLERANCES["bfloat16" if "bfloat16" in dtypes else "float32"] * (_NETWORK_ALLOWANCE if is_network else 1)
+    return case.tolerance or _TOLERANCES[dtype] * (_NETWORK_ALLOWANCE if is_network else 1)
 
 
-def _check_values(case: Case, result: Result, samples: Mapping[str, list[np.ndarray]]) -> None:
+def check_values(case: Case, result: Result, samples: Samples) -> None:
     for name, sample in samples.items():
         if name == REFERENCE:
             continue
@@ -128,27 +151,44 @@ def _check_values(case: Case, result: Result, samples: Mapping[str, list[np.ndar
             if REFERENCE not in samples:
                 raise ValueError(f"{REFERENCE} gave no values to compare with")
             error = result.peers[name].error = relative_error(sample, samples[REFERENCE])
-            if not error <= _tolerance(case):
-                raise ValueError(f"wrong values: relative error {error:.2g}, allowed {_tolerance(case):.2g}")
+            if not error <= tolerance(case):
+                raise ValueError(f"wrong values: relative error {error:.2g}, allowed {tolerance(case):.2g}")
+
+
+def _time(runners: Mapping[_Runner, Measurement], effort: Effort) -> None:
+    """A peer's time is its best round: other load on the machine only ever adds."""
+    rounds = []
+    for runner, measurement in runners.items():
+        with recording_failure(measurement):
+            rounds.append((measurement, runner, runner.calls_in_a_round(effort)))
+    for _ in range(effort.rounds):
+        for measurement, runner, calls in rounds:
+            if measurement.seconds is None or runner.seconds_spent < effort.seconds_per_peer:
+                with recording_failure(measurement):
+                    measurement.seconds = min(measurement.seconds or math.inf, runner.seconds_per_call(calls))
+        rounds.reverse()  # so that no peer always follows another's heat
+    for measurement, runner, _ in rounds:
+        with recording_failure(measurement):
+            footprint = runner.peer.footprint(runner.executable, runner.run)
+            measurement.extra_bytes, measurement.launches = footprint.extra_bytes, footprint.launches
+            measurement.kernels = footprint.kernels
+
+
+def run_and_time(case: Case, result: Result, executables: Mapping[Peer, Executable], effort: Effort) -> Samples:
+    """Fills in the times of `result`, and gives a sample of each peer's values."""
+    specs = set(jax.tree.leaves(case.inputs))
+    inputs = jax.tree.map({spec: spec.make() for spec in specs}.get, case.inputs)
+    samples, runners = {}, {}
+    with needing(Need.DEVICE):
+        for peer, executable in executables.items():
+            with recording_failure(result.peers[peer.name]):
+                runner = _Runner(case, peer, executable, inputs)
+                samples[peer.name] = runner.sample_results(effort.sample_size)
+                runners[runner] = result.peers[peer.name]
+    with needing(Need.MACHINE_ALONE):
+        _time(runners, effort)
+    return samples
 
 
 def measure(case: Case, result: Result, executables: Mapping[Peer, Executable], effort: Effort) -> None:
-    """Fills in `result`. A peer's time is its best round: other load on the machine only ever adds."""
-    specs = set(jax.tree.leaves(case.inputs))
-    inputs = jax.tree.map({spec: spec.make() for spec in specs}.get, case.inputs)
-    samples, runners = {}, []
-    for peer, executable in executables.items():
-        measurement = result.peers[peer.name]
-        with recording_failure(measurement):
-            runner = _Runner(case, peer, executable, inputs)
-            samples[peer.name] = runner.sample_results()
-            footprint = peer.footprint(executable, runner.run)
-            measurement.extra_bytes, measurement.launches = footprint["extra_bytes"], footprint.get("launches")
-            runners.append((measurement, runner, runner.calls_in(effort.seconds_per_round)))
-    _check_values(case, result, samples)
-
-    for _ in range(effort.rounds):
-        for measurement, runner, calls in runners:
-            with recording_failure(measurement):
-                measurement.seconds = min(measurement.seconds or math.inf, runner.seconds_per_call(calls))
-        runners.reverse()  # so that no peer always follows another's heat
+    check_values(case, result, run_and_time(case, result, executables, effort))

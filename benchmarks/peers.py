@@ -1,5 +1,6 @@
 """The systems that run a case, behind one interface."""
 
+import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,16 +8,49 @@ from typing import Any, Protocol
 
 import jax
 import numpy as np
+import psutil
 
 import jax_xpu
 from benchmarks.case import Case
-from jax_xpu._runtime.device_list import reset_peak_memory
+from jax_xpu._runtime import device_list
 
 
 @dataclass(frozen=True)
 class Executable:
     call: Callable[..., Any]
     compile_seconds: float | None
+    processor_seconds: float | None = None  # that the compile took, which other load on the machine leaves as it is
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    name: str  # as in a profile
+    launches: int
+    seconds: float  # of all its launches, by the device's clock
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What is known of one call."""
+
+    extra_bytes: int  # the peak memory beyond its arguments
+    launches: int | None = None
+    kernels: tuple[KernelTime, ...] = ()  # the longest first
+
+
+def _processor_seconds() -> float:
+    """Of this process, and of those that compile for it."""
+    itself, seconds = psutil.Process(), 0.0
+    for process in (itself, *itself.children(recursive=True)):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            seconds += sum(process.cpu_times()[:4])
+    return seconds
+
+
+def _timed(compile_: Callable[[], Callable[..., Any]]) -> Executable:
+    used, start = _processor_seconds(), time.perf_counter()
+    call = compile_()
+    return Executable(call, time.perf_counter() - start, _processor_seconds() - used)
 
 
 class Peer(Protocol):
@@ -31,8 +65,7 @@ class Peer(Protocol):
 
     def wait(self, results: Any) -> None: ...
 
-    def footprint(self, executable: Executable, run_once: Callable[[], Any]) -> dict[str, int]:
-        """What is known of one call: `extra_bytes`, the peak memory beyond its arguments, and `launches`."""
+    def footprint(self, executable: Executable, run_once: Callable[[], Any]) -> Footprint: ...
 
 
 class XlaPeer:
@@ -46,10 +79,7 @@ class XlaPeer:
     def _compile(self, case: Case, function: Callable[..., Any]) -> Executable:
         sharding = jax.sharding.SingleDeviceSharding(self.device)
         types = jax.tree.map(lambda t: jax.ShapeDtypeStruct(t.shape, t.dtype, sharding=sharding), case.argument_types)
-        lowered = case.jitted(function).lower(*types)
-        start = time.perf_counter()
-        compiled = lowered.compile()
-        return Executable(compiled, time.perf_counter() - start)
+        return _timed(case.jitted(function).lower(*types).compile)
 
     def put(self, array: np.ndarray) -> Any:
         return jax.device_put(array, self.device, may_alias=False)
@@ -60,9 +90,9 @@ class XlaPeer:
     def wait(self, results: Any) -> None:
         jax.block_until_ready(results)
 
-    def footprint(self, executable: Executable, run_once: Callable[[], Any]) -> dict[str, int]:
+    def footprint(self, executable: Executable, run_once: Callable[[], Any]) -> Footprint:
         plan = executable.call.memory_analysis()  # type: ignore[attr-defined]
-        return {"extra_bytes": plan.temp_size_in_bytes + plan.output_size_in_bytes - plan.alias_size_in_bytes}
+        return Footprint(plan.temp_size_in_bytes + plan.output_size_in_bytes - plan.alias_size_in_bytes)
 
 
 class CudnnPeer(XlaPeer):
@@ -71,11 +101,32 @@ class CudnnPeer(XlaPeer):
 
 
 class XpuPeer(XlaPeer):
-    def footprint(self, executable: Executable, run_once: Callable[[], Any]) -> dict[str, int]:
-        reset_peak_memory(self.device)
+    def footprint(self, executable: Executable, run_once: Callable[[], Any]) -> Footprint:
+        device_list.reset_peak_memory(self.device)
         in_use, launches = self.device.memory_stats()["bytes_in_use"], jax_xpu.stats().launches
-        run_once()
-        return {
-            "extra_bytes": self.device.memory_stats()["peak_bytes_in_use"] - in_use,
-            "launches": jax_xpu.stats().launches - launches,
-        }
+        kernels = self._profile(run_once)
+        extra_bytes = self.device.memory_stats()["peak_bytes_in_use"] - in_use
+        return Footprint(extra_bytes, jax_xpu.stats().launches - launches, kernels)
+
+    def _profile(self, run_once: Callable[[], Any]) -> tuple[KernelTime, ...]:
+        queue = device_list.devices()[self.device.id].queue
+        earlier = {name: (launches, nanoseconds) for name, launches, nanoseconds in queue.profile()}
+        queue.start_profile()
+        try:
+            run_once()
+            totals = queue.profile()
+        finally:
+            queue.stop_profile()
+        kernels = []
+        for name, launches, nanoseconds in totals:
+            earlier_launches, earlier_nanoseconds = earlier.get(name, (0, 0))
+            if launches > earlier_launches:
+                kernels.append(KernelTime(name, launches - earlier_launches, (nanoseconds - earlier_nanoseconds) / 1e9))
+        return tuple(sorted(kernels, key=lambda kernel: -kernel.seconds))
+
+
+class ExportPeer(XpuPeer):
+    """Runs a case's export, whose sizes stay symbolic. Its kernels are built at the first call."""
+
+    def compile(self, case: Case) -> Executable | None:
+        return Executable(jax_xpu.compile(case.exported()), None)

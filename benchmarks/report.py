@@ -113,7 +113,9 @@ class Report:
         folder.mkdir(parents=True, exist_ok=True)
         table = "\n".join([self.header(), *map(self.row, self.results), "", self.summary(), ""])
         (folder / "results.md").write_text(table, encoding="utf-8")
-        (folder / "results.json").write_text(json.dumps(asdict(self), indent=1))
+        partial = folder / "results.partial"  # a run that is cut off then leaves whole JSON
+        partial.write_text(json.dumps(asdict(self), indent=1))
+        partial.replace(folder / "results.json")
 
     def plot(self, path: Path) -> None:
         from matplotlib.figure import Figure  # late, since it takes a second to load

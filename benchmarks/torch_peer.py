@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from benchmarks.case import Case
-from benchmarks.peers import Executable
+from benchmarks.peers import Executable, Footprint
 from examples.gpt2 import Config
 
 
@@ -107,8 +107,8 @@ class TorchPeer:
     def wait(self, results: Any) -> None:
         torch.cuda.synchronize()
 
-    def footprint(self, executable: Executable, run_once: Callable[[], Any]) -> dict[str, int]:
+    def footprint(self, executable: Executable, run_once: Callable[[], Any]) -> Footprint:
         torch.cuda.reset_peak_memory_stats()
         in_use = torch.cuda.memory_allocated()
         run_once()
-        return {"extra_bytes": torch.cuda.max_memory_allocated() - in_use}
+        return Footprint(torch.cuda.max_memory_allocated() - in_use)

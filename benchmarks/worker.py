@@ -13,11 +13,10 @@ import jax
 import numpy as np
 
 from benchmarks.case import SCALES, Case
-from benchmarks.measure import OURS, REFERENCE, Effort, Measurement, Result, describe, measure, recording_failure
+from benchmarks.measure import OURS, REFERENCE, Effort, Measurement, Result, compile_for, describe, measure
 from benchmarks.peers import CudnnPeer, Executable, Peer, XlaPeer, XpuPeer
+from benchmarks.pool import CORES
 from benchmarks.suite import all_cases
-
-CORES = len(os.sched_getaffinity(0))
 
 
 @dataclass(frozen=True)
@@ -36,8 +35,19 @@ class Machine:
     peers: list[str]
 
 
+def is_on_cuda() -> bool:
+    return os.environ.get("JAX_XPU_DEVICES", "").strip().lower().startswith("cuda")
+
+
+def open_devices(on_cuda: bool) -> tuple[jax.Device, jax.Device, str]:
+    """Ours, XLA's, and a description of both."""
+    ours, reference = jax.devices("xpu")[0], jax.devices("cuda" if on_cuda else "cpu")[0]
+    description = f"{ours.device_kind} beside XLA:{reference.platform.upper()}, jax {jax.__version__}, {CORES} cores"
+    return ours, reference, description
+
+
 def _peers(setup: Setup) -> tuple[Machine, list[Peer]]:
-    ours, reference = jax.devices("xpu")[0], jax.devices("cuda" if setup.on_cuda else "cpu")[0]
+    ours, reference, description = open_devices(setup.on_cuda)
     peers: list[Peer] = [XpuPeer(OURS, ours), XlaPeer(REFERENCE, reference)]
     if setup.on_cuda:
         peers.append(CudnnPeer("cuDNN", reference))
@@ -45,7 +55,6 @@ def _peers(setup: Setup) -> tuple[Machine, list[Peer]]:
         from benchmarks.torch_peer import TorchPeer
 
         peers.append(TorchPeer())
-    description = f"{ours.device_kind} beside XLA:{reference.platform.upper()}, jax {jax.__version__}, {CORES} cores"
     return Machine(description, [peer.name for peer in peers]), peers
 
 
@@ -56,11 +65,8 @@ def _compile_all(
     executables: list[dict[Peer, Executable]] = [{} for _ in cases]
 
     def compile_one(peer: Peer, index: int) -> None:
-        measurement = results[index].peers[peer.name] = Measurement()
-        with recording_failure(measurement):
-            if executable := peer.compile(cases[index]):
-                executables[index][peer] = executable
-                measurement.compile_seconds = executable.compile_seconds
+        if executable := compile_for(peer, cases[index], results[index]):
+            executables[index][peer] = executable
 
     for peer in peers:
         start = time.perf_counter()

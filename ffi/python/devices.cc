@@ -112,6 +112,7 @@ void define_queue(nb::module_& module) {
       .def("upload", upload_bytes)
       .def("zeros", zeros, WithoutGil())
       .def("start_profile", [](Queue& queue) { queue.profile().start_totals(); })
+      .def("stop_profile", [](Queue& queue) { queue.profile().stop_totals(); })
       .def("profile", profile_totals)
       .def("take_trace", take_trace);
 }

@@ -27,6 +27,7 @@ class Profile {
 
   bool is_on() const { return totalling_ || tracing_; }
   void start_totals() { totalling_ = true; }
+  void stop_totals() { totalling_ = false; }
   // For all queues, also those that open later.
   static void set_tracing(bool is_on) { tracing_ = is_on; }
 

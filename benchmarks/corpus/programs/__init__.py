@@ -1,0 +1,1 @@
+"""The programs that the compiler is tuned on, in a module for each field."""
