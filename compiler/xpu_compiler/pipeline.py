@@ -23,9 +23,11 @@ from xpu_compiler.passes.aligned_dots import align_dots
 from xpu_compiler.passes.attention import fuse_attention
 from xpu_compiler.passes.complex_numbers import lower_complex
 from xpu_compiler.passes.contraction import contract
-from xpu_compiler.passes.dots import lower_dots, lower_vector_dots
+from xpu_compiler.passes.dots import lower_dots, lower_thin_dots
 from xpu_compiler.passes.scatters import lower_scatters
+from xpu_compiler.passes.short_axes import lower_short_axes
 from xpu_compiler.passes.small_types import lower_small_types
+from xpu_compiler.passes.split_dots import split_dots
 from xpu_compiler.planning import calls  # noqa: F401  (it registers its op)
 from xpu_compiler.planning.opaque import check_command, read_commands
 from xpu_compiler.planning.payloads import payload_program
@@ -48,7 +50,9 @@ def _passes(target: Target, symbols: Symbols) -> Iterator[tuple[str, Callable[[R
     yield "lowering small types", by_rule(lower_small_types)
     if ("attention", target.family) in SCHEDULES:
         yield "fusing attention", functools.partial(fuse_attention, symbols=symbols, target=target)
-    yield "lowering products with vectors", by_rule(lower_vector_dots)
+    yield "lowering thin products", by_rule(functools.partial(lower_thin_dots, target=target))
+    yield "lowering short axes", by_rule(lower_short_axes)
+    yield "splitting products", by_rule(functools.partial(split_dots, target=target))
     yield "aligning products", by_rule(functools.partial(align_dots, target=target))
     yield "contracting", by_rule(contract)
 

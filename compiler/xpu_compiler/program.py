@@ -100,6 +100,10 @@ class LaunchNote:
     nbytes: Formula = 0
     flops: Formula = 0
     fusion_ends: tuple[str, ...] = ()  # for each output, why it goes to memory
+    # The rest of what `cost.Work` holds.
+    instructions: Formula = 0
+    matrix_flops: Formula = 0
+    steps: Formula = 0
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from xpu_compiler.target import TARGETS, Dpas, Target
+from xpu_compiler.target import RIG, TARGETS, Dpas, Target
 
 if TYPE_CHECKING:
     from jax_xpu._native import DeviceInfo
@@ -56,7 +56,7 @@ def target_of(info: DeviceInfo) -> Target:
 
 def _kind_of(info: DeviceInfo) -> Target:
     if info.driver == "cuda":
-        return Target("cuda", backend="cuda", has_bf16_conversions=True, cuda_capability=info.ip_version)
+        return replace(RIG, cuda_capability=info.ip_version)
     if not info.is_gpu:
         return replace(TARGETS["cpu"], vector_bytes=info.vector_bytes)
 

@@ -1,5 +1,6 @@
 """The part of a kernel's writer that binds a group's variables to tiles, and evaluates index expressions at them."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
@@ -35,6 +36,7 @@ class IndexWriter(Source, ABC):
         self._aliases: dict[Var, Index] = {}
         self._values: dict[Hashable, Tile] = {}  # computed at the current bindings
         self._extents: dict[Var, str] = {}
+        self._cuts_of = functools.cache(self.group.cuts_of)
 
     @abstractmethod
     def value(self, node: Node, position: Position, guards: Masks = ()) -> Tile:
@@ -77,7 +79,7 @@ class IndexWriter(Source, ABC):
 
     def bind_tile(self, var: Var, start: Tile | None, lanes: Tile) -> None:
         """Binds an aligned tile. If none crosses a place where `var` is divided, the division is of scalars."""
-        cuts = [] if start is None or self.job.is_tiny else self.group.cuts_of(var)
+        cuts = [] if start is None or self.job.is_tiny else self._cuts_of(var)
         cut, length = cuts[0] if cuts else None, math.prod(lanes.shape)
         if not isinstance(cut, int) or cut % length or (count := sizes.exact_quotient(var.extent, cut)) is None:
             self.bind(var, start, lanes)
@@ -158,10 +160,34 @@ class IndexWriter(Source, ABC):
         if (term.source, guards) not in self._values:
             self._values[term.source, guards] = self._sum(self._parts(term.source, guards))
         value = self._values[term.source, guards]
-        for operator, divisor in (("//", term.divisor), ("%", term.modulus)):
-            if divisor not in (1, None):
-                value = self.emit(f"{value} {operator} {self._divisor(term, divisor)}", value.dtype, value.shape, "i")
-        return [value]
+        is_run = any(step == 1 for step in term.source.terms.values())
+        # Dividing in two steps shares the first with the other digits of a variable, and leaves the second no run.
+        var = term.source.lone_term
+        lower = (
+            self._cuts_of(var) if isinstance(var, Var) and self.job.is_static and self.target.family == "gpu" else []
+        )
+        rest = sizes.exact_quotient(term.divisor, lower[0]) if lower and is_run else None
+        for divisor in (term.divisor,) if rest is None else (lower[0], rest):
+            if divisor != 1:
+                value, is_run = self._divided(term, value, divisor, is_run, "//"), False
+        return [value if term.modulus is None else self._divided(term, value, term.modulus, is_run, "%")]
+
+    def _divided(self, digit: Digit, x: Tile, divisor: Size, is_run: bool, operator: str) -> Tile:
+        """No chip divides integers in one instruction, so a known divisor comes with its reciprocal.
+
+        But only through a plain division does Triton follow a run of neighbours, which it needs for wide loads.
+        """
+        name = self._divisor(digit, divisor)
+        is_plain = self.job.is_wide or self.job.is_tiny or self.target.family == "cpu"
+        if is_plain or not isinstance(divisor, int) or (is_run and self.job.alignment(divisor) > 1):
+            return self.emit(f"{x} {operator} {name}", x.dtype, x.shape, "i")
+        shift = 31 + (divisor - 1).bit_length()  # exact for all of 31 bits, with a factor of 32
+        factor = self.argument(
+            ("factor", digit.source, divisor), "factor", "i32", Scalar((1 << shift) // divisor + 1 - (1 << 32))
+        )
+        places = self.argument(("shift", digit.source, divisor), "shift", "i32", Scalar(shift))
+        quotient = self.emit(f"quotient_by({x}, {factor}, {places})", x.dtype, x.shape, "i")
+        return quotient if operator == "//" else self.emit(f"{x} - {quotient} * {name}", x.dtype, x.shape, "i")
 
     def _divisor(self, digit: Digit, value: Any) -> str:
         never_zero = Scalar(sizes.formula(sizes.maximum(value, 1)))

@@ -49,3 +49,15 @@ def integer_power(x, y, unsigned: tl.constexpr):
 def short_tanh(x):
     # Right to 4e-5 of the result, which is enough for a 16-bit one.
     return tl.where(tl.abs(x) < 0.01, x, 1.0 - 2.0 / (tl.exp2(x * 2.8853900817779268) + 1.0))
+
+
+@triton.jit
+def rounded_to_tf32(x):
+    # A matrix unit drops the last 13 bits, which would make every operand a little smaller.
+    return tl.where(tl.abs(x) < 3.4e38, (x.to(tl.int32, bitcast=True) + 0x1000).to(tl.float32, bitcast=True), x)
+
+
+@triton.jit
+def quotient_by(x, factor, shift):
+    product = x.to(tl.uint32).to(tl.uint64) * factor.to(tl.uint32).to(tl.uint64)
+    return (product >> shift.to(tl.uint64)).to(tl.int32)

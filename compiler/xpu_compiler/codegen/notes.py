@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 
 from xpu_compiler import sizes
+from xpu_compiler.cost import Work
 from xpu_compiler.fusion.group import Group
 from xpu_compiler.graph.kinds import KINDS, cost_of, product_flops, role_of
 from xpu_compiler.graph.node import Node
 from xpu_compiler.program import LaunchNote
+from xpu_compiler.sizes import Size
 
 _NAMED_OPS = 3
+_ACCESS_INSTRUCTIONS = 2
 _SHORT_NAMES = {
     "exponential": "exp",
     "multiply": "mul",
@@ -48,22 +51,46 @@ def kernel_name(group: Group) -> str:
     return "_".join([group.kind, *(words or (["copy"] if group.kind == "elementwise" else []))])
 
 
-def launch_note(group: Group, tiles: Sequence[tuple[str, int]]) -> LaunchNote:
+def _domain_of(group: Group) -> Size:
+    return sizes.product(var.extent for var in group.axes + group.inner)
+
+
+def bytes_of(group: Group) -> Size:
+    """That it reads and writes, if each crosses the memory's bus once."""
+    arrays, domain = dict.fromkeys([*(read.node for read in group.loads), *group.outputs]), _domain_of(group)
+    return sum(sizes.minimum(node.count, domain) * node.dtype.itemsize for node in arrays)
+
+
+def work_of(group: Group) -> Work:
+    """Of one kernel that computes all of `group`, and fills the chip."""
+    if group.kind == "attention":
+        products = sum(_flops(node) for node in group.inlined if node.op in ("scores", "attention"))
+        return Work(bytes_of(group), group.anchors[0].operands[0].count * group.cost, products)
+    domain, rows = _domain_of(group), group.axes[0].extent if group.kind == "reduction" else None
+    costs = [(node, cost_of(node)) for node in group.inlined if node not in group.anchors]
+    costs += [(node, _ACCESS_INSTRUCTIONS) for node in (*(read.node for read in group.loads), *group.outputs)]
+    once_a_row = sum(each for node, each in costs if node.count == rows)
+    return Work(
+        bytes_of(group),
+        domain * (sum(each for _, each in costs) - once_a_row + len(group.anchors)) + (rows or 0) * once_a_row,
+    )
+
+
+def launch_note(group: Group, tiles: Sequence[tuple[str, int]], work: Work, *, is_main: bool) -> LaunchNote:
+    """The group's FLOPs go to its main kernel."""
     nodes = sorted(group.inlined, key=lambda node: node.id)
-    domain = sizes.product(var.extent for var in group.axes + group.inner)
-    arrays = dict.fromkeys([*(read.node for read in group.loads), *group.outputs])
-    nbytes = sum(sizes.minimum(node.count, domain) * node.dtype.itemsize for node in arrays)
     return LaunchNote(
         tuple(dict.fromkeys(_op_name(node) for node in nodes if node.op != "constant")),
         tuple(dict.fromkeys(node.origin.line for node in nodes if node.origin.line)),
         tuple(tiles),
-        sizes.formula(nbytes),
-        sizes.formula(sum(map(_flops, nodes))),
+        sizes.formula(work.nbytes),
+        sizes.formula(sum(map(_flops, nodes)) if is_main else 0),
         tuple(group.outputs.values()),
+        *map(sizes.formula, (work.instructions, work.matrix_flops, work.steps)),
     )
 
 
-def _flops(node: Node) -> sizes.Size:
+def _flops(node: Node) -> Size:
     if anchor := KINDS[node.op].anchor:
         return anchor.flops(node)
     if role_of(node) == "product":

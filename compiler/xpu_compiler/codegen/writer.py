@@ -14,6 +14,7 @@ from xpu_compiler.codegen.index_writer import Binding, IndexWriter, Masks
 from xpu_compiler.codegen.job import Job
 from xpu_compiler.codegen.size_class import ALIGNMENT
 from xpu_compiler.codegen.source import Tile, TileShape, joint_shape, signature_type
+from xpu_compiler.cost import Work
 from xpu_compiler.dtypes import BOOL, F32, I8, I64, SIGNED, DType
 from xpu_compiler.errors import UnsupportedError
 from xpu_compiler.graph.access import Read
@@ -212,8 +213,13 @@ class KernelWriter(IndexWriter):
         tiles: Sequence[tuple[str, int]] = (),
         suffix: str = "",
         name: str = "",
+        work: Work | None = None,
     ) -> Launch:
-        """Finishes the kernel. The user's options override the launch shape, so values must not depend on it."""
+        """Finishes the kernel. The user's options override the launch shape, so values must not depend on it.
+
+        `work` is by default all of the group's.
+        """
+        is_main = not name and suffix not in ("_total", "_pass")
         for var, count in self._extents.items():
             if var in self._contiguous:  # only there does an aligned mask allow wide loads
                 parameter, value = self.arguments[count]
@@ -233,7 +239,7 @@ class KernelWriter(IndexWriter):
             options.num_stages or num_stages,
             grf_mode,
         )
-        note = notes.launch_note(self.group, tiles)
+        note = notes.launch_note(self.group, tiles, work or notes.work_of(self.group), is_main=is_main)
         return Launch(kernel, tuple(value for _, value in arguments), (sizes.formula(programs), 1, 1), note)
 
 

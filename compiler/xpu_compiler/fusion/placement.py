@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from xpu_compiler import sizes
+from xpu_compiler import cost, sizes
 from xpu_compiler.dtypes import TUPLE
 from xpu_compiler.graph import index
+from xpu_compiler.graph.access import beneath_views
 from xpu_compiler.graph.kinds import cost_of, role_of
 from xpu_compiler.graph.loops import dot_extents
 from xpu_compiler.graph.node import Node, Region, keeps_order, storage_of, typical_count, users_of
@@ -16,10 +17,10 @@ from xpu_compiler.target import Target
 _MAX_COST = 160
 _MAX_DEPTH = 60
 _MAX_ARRAYS = 16
-_MAX_REPEATED_COST = {"gpu": 48, "cpu": 24}
-_MAX_BROADCAST_COST = 12
-_MAX_PROLOGUE_COST = 3
-_MAX_PROLOGUE_REUSE = 256  # a prologue runs again for each tile along the other operand
+_MAX_PROLOGUE_COST = 32
+_SHORT_PROLOGUE = 3
+_USUAL_TILE = 128  # a prologue runs again for each tile along the other operand
+_LOOP_SLOWDOWN = 2  # of its instructions, which few warps run between waits
 _NEGLIGIBLE_COUNT = 1024  # recomputing so few elements is cheaper than a launch
 
 
@@ -46,10 +47,30 @@ def _is_compact(node: Node, tree: _Tree) -> bool:
     return node.op != "view" and sum(tree.traffic.values()) > 1.25 * max(node.dtype.itemsize, 2)
 
 
+def _share_read(user: Node, node: Node) -> float:
+    """Slices that each take their own part of a value compute none of it twice."""
+    return min(typical_count(user) / typical_count(node), 1) if user.op == "view" else 1
+
+
+def _is_slice(gather: Node) -> bool:
+    """Whether all its elements have the same starts, so that it only moves an address."""
+    return all(beneath_views(x, (index.ZERO,) * x.rank)[0].count == 1 for x in gather.operands[1:])
+
+
+def _beneath_windows(node: Node) -> Node:
+    while node.op in ("view", "reshape", "pad"):
+        node = node.operands[0]
+    return node
+
+
 class _Placer:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.placement = Placement()
+        # A value with a loop of its own often joins another kernel, and is then not stored at all. So it is charged
+        # half of a store and a load; and one that is broadcast, being smaller than its reader, less.
+        self._most_repeated_cost = 4 * cost.instructions_per_byte(target)
+        self._most_broadcast_cost = self._most_repeated_cost / 3
         self._trees: dict[Node, _Tree] = {}
         self.epilogues: set[Node] = set()  # what a product's own kernel could compute, so that storing it is free
 
@@ -101,18 +122,19 @@ class _Placer:
             self._trees[node] = tree
         return tree
 
-    def place_inlined(self, node: Node, user_count: int) -> None:
+    def place_inlined(self, node: Node, users: Sequence[Node]) -> None:
+        is_repeated = sum(_share_read(user, node) for user in users) > 1.001
         broadcasts = node.op in ("view", "gather") and typical_count(node) > 1.5 * typical_count(node.operands[0])
-        if broadcasts and self.tree(node.operands[0]).cost > _MAX_BROADCAST_COST:
+        if broadcasts and self.tree(node.operands[0]).cost > self._most_broadcast_cost:
             self.store_source(node.operands[0], "it is costly, and is broadcast")
         tree = self.tree(node)
         if tree.cost > _MAX_COST or tree.depth > _MAX_DEPTH or len(tree.traffic) > _MAX_ARRAYS:
             self.store(node, "its expression reached the size limit")
         elif node.op == "convert" and node in self.epilogues and node.dtype.bits < node.operands[0].dtype.bits:
             self.store(node, "it is a product's result")
-        elif user_count > 1 and tree.cost > _MAX_REPEATED_COST[self.target.family]:
+        elif is_repeated and tree.cost > self._most_repeated_cost:
             self.store_source(node, "it is costly, and has several users")
-        elif user_count > 1 and tree.cost and _is_compact(node, tree) and not _is_negligible(node, tree):
+        elif is_repeated and tree.cost and _is_compact(node, tree) and not _is_negligible(node, tree):
             self.store_source(node, "it has several users, and is smaller than what it is made from")
 
     def place_dot_operand(self, node: Node, reuse: int, batch_rank: int) -> None:
@@ -120,11 +142,8 @@ class _Placer:
         trace = Trace(self.placement.stored)
         trace.read(node, tuple(map(index.of, axes)))
         inlined = [x for x in trace.inlined if x.op not in ("view", "reshape", "pad")]
-        arithmetic = [x for x in inlined if x.op != "gather" and not self._is_start(x, inlined)]
-        cost = sum(map(cost_of, arithmetic))
-        if cost > _MAX_PROLOGUE_COST or (
-            cost and (reuse > _MAX_PROLOGUE_REUSE or self.epilogues.intersection(arithmetic))
-        ):
+        prologue = [x for x in inlined if not self._is_start(x, inlined) and not (x.op == "gather" and _is_slice(x))]
+        if any(map(cost_of, prologue)) and self._is_better_stored(node, prologue, reuse):
             self.store_source(node, "a product reads it many times")
             return
         # Where a reshape merges axes that lie apart, let the producer write them together.
@@ -135,9 +154,32 @@ class _Placer:
         if merged and reshape is not None and not keeps_order(reshape.operands[0]) and not is_paged:
             self.store(reshape.operands[0], "a product reads it in this layout")
 
+    def _is_better_stored(self, operand: Node, prologue: Sequence[Node], reuse: int) -> bool:
+        instructions, source = sum(map(cost_of, prologue)), _beneath_windows(operand)
+        if instructions > _MAX_PROLOGUE_COST or self.epilogues.intersection(prologue):
+            return True
+        count, tiles = typical_count(operand), -(-reuse // _USUAL_TILE)
+        # On its way through the registers, an operand about halves the rate of a matrix unit.
+        on_unit = self.target.has_matrix_unit_for(operand.dtype)
+        inline = [
+            cost.Work(instructions=count * tiles * instructions * _LOOP_SLOWDOWN, launches=0),
+            cost.Work(matrix_flops=2 * count * reuse * on_unit, launches=0),
+        ]
+        # A long prologue delays each trip of the loop, and so is not worth the launch that it saves.
+        nbytes = 2 * min(typical_count(source), count) * operand.dtype.itemsize
+        stored = cost.Work(nbytes, launches=instructions <= _SHORT_PROLOGUE)
+        return sizes.typical(cost.time_of(self.target, stored) - cost.time_of(self.target, *inline)) < 0
+
     @staticmethod
     def _is_start(node: Node, inlined: Sequence[Node]) -> bool:
         return node.rank == 0 and any(x.op == "gather" for x in inlined)
+
+    def place_scanned(self, node: Node) -> None:
+        """Nothing joins a scan from before, so an operand that is made from stored values joins their kernel."""
+        tree = self.tree(node)
+        made = [x for x in tree.traffic if x in self.placement.computed and x.count == node.count]
+        if sum(tree.traffic[x] for x in made) >= node.dtype.itemsize or tree.cost > self._most_repeated_cost:
+            self.store_source(node, "a scan reads it")
 
     def place_update(self, node: Node) -> None:
         count = node.attrs["in_place"]
@@ -186,6 +228,8 @@ def place(region: Region, nodes: Sequence[Node], target: Target) -> Placement:
             placer.epilogues.add(node)
         if node.op in ("dot", "scores"):
             _, m, n, _ = dot_extents(node)
+            for part in node.operands if node.operands[2:] else ():
+                placer.store(_beneath_windows(part), "it is a part of a product's operand")
             for operand, reuse in zip(node.operands, (n, m)):
                 placer.place_dot_operand(operand, sizes.typical(reuse), node.attrs["batch_rank"])
             scores.update([node] if node.op == "scores" else [])
@@ -199,8 +243,11 @@ def place(region: Region, nodes: Sequence[Node], target: Target) -> Placement:
                     placer.store_row_factor(operand)
         elif node.attrs.get("in_place"):
             placer.place_update(node)
+        elif node.op == "scan":
+            for operand in node.operands:
+                placer.place_scanned(operand)
         elif _transposes_product(node, placer, users):
             placer.store(node, "it is a product's result")
         elif node.dtype is not TUPLE and node not in placer.placement.stored:
-            placer.place_inlined(node, len(users[node]))
+            placer.place_inlined(node, users[node])
     return placer.placement

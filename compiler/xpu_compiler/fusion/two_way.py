@@ -37,7 +37,7 @@ def merged_both_ways(first: Group, second: Group, target: Target) -> Group | Non
     if host.kind != "reduction" or not sums_down_columns(guest) or not runs_along_columns(host):
         return None
     row, column = host.axes
-    longest = 4096 if target.backend == "cuda" else 1024  # a program holds a row, and a total for each column
+    longest = 4 * min(target.max_work_group_size, 1024)  # a program holds a row, and a total for each column
     if [var.extent for var in guest.axes] != [column.extent, row.extent] or not 64 <= sizes.typical(
         column.extent
     ) <= longest:

@@ -72,6 +72,7 @@ def _attention_flops(node: Node) -> Size:
 
 
 _REDUCTION = Anchor("reduction", loops.reduction_loops, "rows", 240, lambda node: node.operands[0].count)
+_GEMM = Anchor("gemm", loops.gemm_loops, "results", 100, product_flops)
 _PRODUCT = "batch_rank contracted_rank allow_tf32"
 
 KINDS: Mapping[str, Kind] = {
@@ -112,10 +113,8 @@ KINDS: Mapping[str, Kind] = {
     "reduce": _anchor("x", "kind rank", type_rules.reduction, _REDUCTION),
     # With `idempotent`, the scalar inits may count twice.
     "fold": _anchor("arrays* inits*", "combiner rank idempotent", type_rules.reduction, _REDUCTION),
-    # `[batch, m, k]` times `[batch, k, n]`.
-    "dot": _anchor(
-        "lhs rhs", _PRODUCT, type_rules.product, Anchor("gemm", loops.gemm_loops, "results", 100, product_flops)
-    ),
+    # `[batch, m, k]` times `[batch, k, n]`. Further pairs are lower parts of the two: see `passes.split_dots`.
+    "dot": _anchor("lhs rhs lower_parts*", _PRODUCT, type_rules.product, _GEMM),
     "attention": _anchor(
         "scores values?",
         "kind axes positions offsets approximate allow_tf32",

@@ -1,5 +1,6 @@
 """The loops of each anchor: their variables, and where they read its operands and write its values."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -55,7 +56,7 @@ def dot_extents(node: Node) -> tuple[Size, Size, Size, Size]:
 
 
 def dot_positions(node: Node, batch: Var, m: Var, n: Var, k: Var) -> tuple[Position, Position]:
-    lhs, rhs = node.operands
+    lhs, rhs = node.operands[:2]
     batch_rank, summed_rank = node.attrs["batch_rank"], node.attrs["contracted_rank"]
     return (
         position_in(lhs.shape, (batch, batch_rank), (m, lhs.rank - batch_rank - summed_rank), (k, summed_rank)),
@@ -75,7 +76,13 @@ def product_operands(node: Node, position: Position) -> tuple[Var, list[Place]]:
 def gemm_loops(node: Node) -> Loops:
     batch, m, n, k = map(Var, ("batch", "m", "n", "k"), dot_extents(node))
     offset = index.flatten([index.of(var) for var in (batch, m, n)], (batch.extent, m.extent, n.extent))
-    return Loops((batch, m, n), (k,), [offset], list(zip(node.operands, dot_positions(node, batch, m, n, k))))
+    reads = zip(node.operands, itertools.cycle(dot_positions(node, batch, m, n, k)))
+    return Loops((batch, m, n), (k,), [offset], list(reads))
+
+
+def part_pairs(count: int) -> list[tuple[int, int]]:
+    """Which parts of two split operands are multiplied, the least products first."""
+    return [(left, total - left) for total in reversed(range(count)) for left in range(total + 1)]
 
 
 def attention_loops(node: Node) -> Loops:

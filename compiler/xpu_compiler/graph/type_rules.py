@@ -116,7 +116,9 @@ def reduction(node: Node) -> bool:
 
 
 def product(node: Node) -> bool:
-    (lhs, rhs), batch_rank, summed_rank = node.operands, node.attrs["batch_rank"], node.attrs["contracted_rank"]
+    if node.operands[2:] and not _alike(node.operands[2:], node.operands[:-2]):
+        return False
+    (lhs, rhs), batch_rank, summed_rank = node.operands[:2], node.attrs["batch_rank"], node.attrs["contracted_rank"]
     kept, shared = lhs.rank - summed_rank, batch_rank + summed_rank
     meet = _agree(lhs.shape[:batch_rank] + lhs.shape[kept:], rhs.shape[:shared])
     return meet and _agree(node.shape, lhs.shape[:kept] + rhs.shape[shared:])

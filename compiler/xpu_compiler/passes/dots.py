@@ -1,12 +1,19 @@
 """Leaves only the products that a gemm schedule serves, on operands of one type."""
 
+import math
 from collections.abc import Sequence
 
+from xpu_compiler import cost, sizes
 from xpu_compiler.dtypes import BF16, F16, F32, I8, I32, DType, accumulator_type, arithmetic_type
 from xpu_compiler.graph.builder import Builder
 from xpu_compiler.graph.loops import dot_extents
 from xpu_compiler.graph.node import Node, Region
 from xpu_compiler.graph.rewrite import Rule
+from xpu_compiler.target import Target
+
+_LEAST_TILE = 16
+_LEAST_THIN_WORK = 1 << 14  # less takes no longer than its launch in any form
+_REDUCTION_INSTRUCTIONS = 8  # for each multiply-add, with its two loads
 
 
 def _operand_type(lhs: DType, rhs: DType, result: DType) -> DType:
@@ -44,14 +51,23 @@ def lower_dots(region: Region) -> Rule | None:
     return _lower if any(node.op == "dot" for node in region.nodes()) else None
 
 
-def _has_vector_side(node: Node) -> bool:
-    return node.op == "dot" and 1 in dot_extents(node)[1:3]
+def _is_thin(node: Node, target: Target) -> bool:
+    """Whether a gemm's least tile would be mostly padding. With a vector on one side, no element is used twice."""
+    if node.op != "dot":
+        return False
+    batch, *sides = dot_extents(node)
+    if 1 in sides[:2]:
+        return True
+    known = [size for size in sides if isinstance(size, int)]
+    padding = math.prod(sizes.round_up(size, _LEAST_TILE) / size for size in known)
+    if target.has_matrix_unit_for(node.operands[0].dtype):  # there padding is nearly free, but for its loads
+        padding /= _LEAST_TILE
+    is_large = sizes.typical(batch * sizes.product(sides)) >= _LEAST_THIN_WORK or len(known) < len(sides)
+    return is_large and padding * cost.FMA_INSTRUCTIONS >= _REDUCTION_INSTRUCTIONS
 
 
-def lower_vector_dots(region: Region) -> Rule | None:
-    """With a vector on one side no element is used twice, so the product is a reduction, bound by memory."""
-
+def lower_thin_dots(region: Region, target: Target) -> Rule | None:
     def lower(b: Builder, node: Node, operands: Sequence[Node]) -> Sequence[Node] | None:
-        return (_as_reduction(b, node, operands, node.dtype),) if _has_vector_side(node) else None
+        return (_as_reduction(b, node, operands, node.dtype),) if _is_thin(node, target) else None
 
-    return lower if any(map(_has_vector_side, region.nodes())) else None
+    return lower if any(_is_thin(node, target) for node in region.nodes()) else None

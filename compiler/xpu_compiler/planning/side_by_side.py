@@ -98,6 +98,7 @@ def _merged(launches: Sequence[Launch], width: int) -> Launch:
         source_lines=tuple(dict.fromkeys(line for note in notes for line in note.source_lines)),
         nbytes=_total([note.nbytes for note in notes]),
         flops=_total([note.flops for note in notes]),
+        instructions=_total([note.instructions for note in notes]),
     )
     return Launch(_wide_kernel(launches[0].kernel, width), tuple(arguments), (_total(counts), 1, 1), note)
 

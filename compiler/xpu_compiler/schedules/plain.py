@@ -1,5 +1,6 @@
 """The plainest schedules, for groups whose usual kernel Triton cannot build. Tiles have one axis, and one layout."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from xpu_compiler.codegen.writer import KernelWriter
 from xpu_compiler.fusion.group import Group
 from xpu_compiler.fusion.two_way import column_members
 from xpu_compiler.graph.index import Var
-from xpu_compiler.graph.loops import dot_positions
+from xpu_compiler.graph.loops import dot_positions, part_pairs
 from xpu_compiler.program import Command, Launch
 from xpu_compiler.schedules.accumulators import RunningState, accumulator_for, passes_of
 from xpu_compiler.schedules.sums import Sum
@@ -83,9 +84,10 @@ def _gemm(job: Job) -> Sequence[Command]:
     total = Sum(w, node.dtype, shape, compensated=True)
     with w.loop("k", None, w.extent(k), 1) as at:
         w.bind(k, at, masked=False)
-        places = zip(node.operands, dot_positions(node, batch, m, n, k))
+        places = zip(node.operands, itertools.cycle(dot_positions(node, batch, m, n, k)))
         factors = [elementwise.convert(w, w.value(*place), node.dtype) for place in places]
-        total.add(elementwise.apply(w, "multiply", *factors))
+        for left, right in part_pairs(len(factors) // 2):
+            total.add(elementwise.apply(w, "multiply", factors[2 * left], factors[2 * right + 1]))
     w.define(node, total.value())
     w.store_outputs(job.group.outputs)
     return [w.launch(programs, 1, shape[0], suffix="_plain")]

@@ -6,6 +6,7 @@ from xpu_compiler import sizes
 from xpu_compiler.codegen.job import Job
 from xpu_compiler.graph.index import Index, Loaded, shared_run
 from xpu_compiler.kernel import GrfMode
+from xpu_compiler.sizes import Size
 
 
 class GemmTiles(NamedTuple):
@@ -15,7 +16,7 @@ class GemmTiles(NamedTuple):
     warps: int
     stages: int = 1
     lanes: int = 32
-    splits: int = 1  # of k, among programs
+    splits: Size = 1  # of k, among programs
     grf_mode: GrfMode = "default"
 
 
@@ -28,6 +29,11 @@ class AttentionTiles(NamedTuple):
     grf_mode: GrfMode = "default"
     splits: sizes.Size = 1  # of the columns, among programs
     has_clear_loop: bool = False  # tiles that need no mask run in a loop of their own
+
+
+def extents_of(job: Job) -> tuple[Size, ...]:
+    """A gemm's batch, m, n and k."""
+    return tuple(var.extent for var in job.group.axes + job.group.inner)
 
 
 def planned_extents(job: Job) -> tuple[int, ...]:

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from xpu_compiler.kernel import Kernel, Parameter
-from xpu_compiler.target import Dpas, Target
+from xpu_compiler.target import Dpas, Rates, Target
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Reply:
 
 def code_target(target: Target) -> Target:
     """The part of `target` that device code depends on, so that like devices share their cache entries."""
-    return replace(target, name="", compute_units=0, max_allocation_bytes=0, can_update_graphs=False)
+    return replace(target, name="", compute_units=0, rates=Rates(), max_allocation_bytes=0, can_update_graphs=False)
 
 
 def encode(message: Request | Reply) -> bytes:
@@ -66,4 +66,4 @@ def _kernel(fields: dict[str, Any]) -> Kernel:
 def _target(fields: dict[str, Any]) -> Target:
     fields["sub_group_sizes"] = tuple(fields["sub_group_sizes"])
     fields["dpas"] = fields["dpas"] and Dpas(**fields["dpas"])
-    return Target(**fields)
+    return Target(**fields | {"rates": Rates(**fields["rates"])})

@@ -26,7 +26,7 @@ class Explanation:
     """Print it, or save `html()`."""
 
     def __init__(self, program: Program, target: Target, shapes: Sequence[Sequence[int]] | None = None) -> None:
-        self._outline = outline(program, shapes)
+        self._outline = outline(program, shapes, target)
         self._target = target
 
     def __repr__(self) -> str:

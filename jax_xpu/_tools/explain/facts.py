@@ -17,6 +17,7 @@ def program_facts(outline: Outline) -> Facts:
     work = _work(sum(step.nbytes for step in outline.steps), sum(step.flops for step in outline.steps))
     if work and any(step.depth for step in outline.steps):
         work += ", counting each loop body and branch once"
+    estimates = [step.estimate.seconds for step in outline.steps if step.estimate]
     waits = [str(step.number) for step in outline.steps if step.kind == "host"]
     return _tidy(
         {
@@ -24,6 +25,7 @@ def program_facts(outline: Outline) -> Facts:
             "results": [_listed(outline.results)],
             "launches": [f"{len(launches)}, of {_counted(len(kernels), 'kernel')}"],
             "work": [work],
+            "estimate": [_duration(sum(estimates)) if len(estimates) == len(launches) > 0 else ""],
             "host steps": [_listed(waits) or "none"],
         }
     )
@@ -48,6 +50,9 @@ def step_facts(step: Step) -> Facts:
             "tuning": [f"the first guess of {step.candidates} candidates"] * (step.candidates > 1),
         }
     facts["work"] = [_work(step.nbytes, step.flops)]
+    if estimate := step.estimate:
+        idle = f", with work for {estimate.fill:.0%} of the chip" * (estimate.fill < 1)
+        facts["estimate"] = [f"{_duration(estimate.seconds)}, bound by {estimate.bound}{idle}"]
     facts["fusion ends"] = list(step.launch.note.fusion_ends) if step.launch else []
     return _tidy(facts)
 
@@ -77,6 +82,10 @@ def _listed(items: Iterable[str]) -> str:
 
 def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds * 1e3:,.1f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.0f} µs"
 
 
 def _work(nbytes: Size, flops: Size) -> str:

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 
 from xpu_compiler import dtypes, sizes
 from xpu_compiler import program as commands
+from xpu_compiler.cost import Estimate, estimate_launch
 from xpu_compiler.program import ArrayType, Command, Formula, Program
 from xpu_compiler.sizes import Size
+from xpu_compiler.target import Target
 
 GENERAL_SIZE = 1021  # in no special size class
 
@@ -37,6 +39,7 @@ class Step:
     flops: Size = 0
     launch: commands.Launch | None = None
     grid: tuple[Size, ...] = ()
+    estimate: Estimate | None = None
     candidates: int = 1  # the ways to do it that autotuning chooses from
 
 
@@ -65,9 +68,12 @@ def _union(*groups: Sequence[int]) -> tuple[int, ...]:
     return tuple(sorted(set().union(*groups)))
 
 
-def outline(program: Program, shapes: Sequence[Sequence[int]] | None = None) -> Outline:
-    """`shapes` are those of a call's arguments. Without them, dynamic sizes stay symbols and get general kernels."""
-    frame = _Frame(program, [], itertools.count(program.symbol_count))
+def outline(program: Program, shapes: Sequence[Sequence[int]] | None = None, target: Target | None = None) -> Outline:
+    """`shapes` are those of a call's arguments. Without them, dynamic sizes stay symbols and get general kernels.
+
+    With a `target`, launches get estimates of their time.
+    """
+    frame = _Frame(program, [], itertools.count(program.symbol_count), target)
     if shapes is not None:
         frame.bind(shapes)
     frame.buffers = {index: Contents(arguments=(index,)) for index in range(len(program.parameters))}
@@ -86,6 +92,7 @@ class _Frame:
     program: Program
     steps: list[Step]
     unused_symbols: Iterator[int]
+    target: Target | None
     depth: int = 0
     part: str = ""
     symbols: dict[int, Size] = field(default_factory=dict)
@@ -172,6 +179,7 @@ class _Frame:
         step = self._add(launch.kernel.workload, launch.kernel.name, used, written)
         step.launch, step.grid = launch, tuple(map(self.size, launch.grid))
         step.nbytes, step.flops = self.size(launch.note.nbytes), self.size(launch.note.flops)
+        step.estimate = self.target and estimate_launch(launch, self.target, self.size)
 
     def _enter(self, part: str, sequence: Sequence[Command]) -> None:
         outer = self.depth, self.part
@@ -192,6 +200,9 @@ class _Frame:
         self._forget_assigned(loop)
 
     def _branch(self, case: commands.Case) -> None:
+        if isinstance(taken := self.size(case.index), int):
+            self.run(case.branches[taken if 0 <= taken < len(case.branches) else -1])
+            return
         number = self._add("case", f"one of {len(case.branches)} branches", [], []).number
         buffers, symbols = self.buffers, self.symbols
         merged: dict[int, Contents] = {}
@@ -203,7 +214,7 @@ class _Frame:
         self._forget_assigned(case)
 
     def _call(self, call: commands.Call) -> None:
-        callee = _Frame(call.program, self.steps, self.unused_symbols, self.depth, self.part)
+        callee = _Frame(call.program, self.steps, self.unused_symbols, self.target, self.depth, self.part)
         callee.bind([list(map(self.size, array.shape)) for _, array in call.arguments])
         callee.buffers = {index: self._held(buffer) for index, (buffer, _) in enumerate(call.arguments)}
         callee.run(call.program.commands)

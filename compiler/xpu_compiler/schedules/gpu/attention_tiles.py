@@ -23,6 +23,7 @@ _NVIDIA = {
 }
 _FEW_ROWS = (_T(16, 128, 4, 3), _T(16, 256, 4, 3), _T(16, 128, 4, 5))
 _NVIDIA_RESIDENT_WARPS = 12
+_IN_PARTS = (_T(64, 32, 4, 2), _T(128, 32, 8, 2), _T(64, 16, 4, 2))
 _FMA = _T(16, 16, 4)
 
 
@@ -61,7 +62,7 @@ def _shapes(job: Job) -> list[AttentionTiles]:
         return xe_tiles.attention_choices(job, worth_tuning)
     products = [node for node in group.inlined if node.op == "scores"]
     if not all(target.has_matrix_unit_for(node.operands[0].dtype, node.attrs["allow_tf32"]) for node in products):
-        return [_FMA._replace(lanes=matrix_lanes(target))]
+        return list(_IN_PARTS if worth_tuning else _IN_PARTS[:1])
     features = [dot_extents(node)[3] for node in products]
     held = max(sizes.typical(depth.extent) * len(group.anchors), *map(sizes.typical, features))
     held = power_of_two(held) * products[0].operands[0].dtype.itemsize // 2

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from xpu_compiler import sizes
+from xpu_compiler import cost, sizes
 from xpu_compiler.codegen.job import Job
 from xpu_compiler.codegen.writer import KernelWriter
 from xpu_compiler.fusion.group import Group
@@ -12,13 +12,14 @@ from xpu_compiler.graph.access import Read, loaded
 from xpu_compiler.graph.index import Digit, Index, Var
 from xpu_compiler.graph.loops import position_in
 from xpu_compiler.graph.node import typical_count
-from xpu_compiler.program import Command, Copy, Fill
+from xpu_compiler.program import Command, Copy, Fill, Launch
 from xpu_compiler.schedules.table import lanes_of, power_of_two, schedule
 from xpu_compiler.sizes import Size
 
 _WARPS = 4
 _VECTOR_BYTES = 16
 _LONG_ROW = 512
+_SHORT_ROW = 12
 
 
 class Split(NamedTuple):
@@ -119,7 +120,7 @@ def _tiling(job: Job, block: int) -> tuple[Split, int, int] | None:
     if job.is_tiny:
         return None
     if split := transposed_split(job.group):
-        side = 64 if job.target.backend == "cuda" and job.group.cost < 60 else 32
+        side = job.target.register_bytes // 4 if job.group.cost < 60 else 32
         rows, columns = (power_of_two(min(sizes.typical(var.extent), side)) for var in split[1:])
         return split, max(rows, min(block // columns, 256)), max(columns, min(block // rows, 256))
     # Where rows are aligned, a flat block costs one division a vector. Elsewhere it would cost one an element.
@@ -131,10 +132,32 @@ def _tiling(job: Job, block: int) -> tuple[Split, int, int] | None:
     return None
 
 
+def _stacked_split(job: Job) -> Split | None:
+    """Where a short last axis is stacked from pieces, each of which a flat block would compute for every element."""
+    element, group = element_of(job.group), job.group
+    cuts = [] if job.is_tiny else group.cuts_of(element)
+    if not cuts or not isinstance(cuts[0], int) or cuts[0] > _SHORT_ROW:
+        return None
+    stacks = (x for x in group.inlined if x.op == "concatenate" and x.shape[x.attrs["axis"] :] == (cuts[0],))
+    is_costly = group.cost > 4 * cost.instructions_per_byte(job.target)
+    return split_at(element, cuts[0]) if is_costly and any(x.count == element.extent for x in stacks) else None
+
+
+def _row_by_lane(job: Job, split: Split) -> Launch:
+    w, threads = KernelWriter(job), _WARPS * lanes_of(job.target)
+    w.bind(split.row, w.split_program((split.row, threads))[0], w.lanes(threads))
+    for column in range(sizes.typical(split.column.extent)):
+        w.alias(element_of(job.group), index.of(split.row) * split.column.extent + column)
+        write_body(w)
+    return w.launch(sizes.ceildiv(split.row.extent, threads), _WARPS, lanes_of(job.target), tiles=[("row", threads)])
+
+
 @schedule("elementwise", "update")
 def _schedule(job: Job) -> Sequence[Command]:
     if commands := without_kernel(job):
         return commands
+    if stacked := _stacked_split(job):
+        return [_row_by_lane(job, stacked)]
     w = KernelWriter(job)
     element, block = element_of(job.group), _block_length(job)
     if tiling := _tiling(job, block):

@@ -1,11 +1,14 @@
 """Matrix products, with their prologues and epilogues."""
 
+import itertools
 from collections.abc import Sequence
+from typing import Any
 
 from xpu_compiler import sizes
 from xpu_compiler.codegen.job import Job
 from xpu_compiler.codegen.source import Tile
 from xpu_compiler.codegen.writer import KernelWriter
+from xpu_compiler.cost import Work
 from xpu_compiler.fusion.merging import runs_along
 from xpu_compiler.graph import index
 from xpu_compiler.graph.access import Read
@@ -13,11 +16,12 @@ from xpu_compiler.graph.index import Var
 from xpu_compiler.graph.loops import dot_positions
 from xpu_compiler.program import Allocate, Command, Launch, Release
 from xpu_compiler.schedules.gpu import matrix
-from xpu_compiler.schedules.gpu.gemm_tiles import gemm_tiles
+from xpu_compiler.schedules.gpu.gemm_tiles import gemm_tiles, gemm_work
 from xpu_compiler.schedules.sums import Sum
 from xpu_compiler.schedules.table import candidates, lanes_of, schedule
-from xpu_compiler.schedules.tiles import GemmTiles
+from xpu_compiler.schedules.tiles import GemmTiles, extents_of
 from xpu_compiler.schedules.xe.copies import with_copies
+from xpu_compiler.sizes import Size
 
 _GROUP_ROWS = 8  # programs that run together share this many row tiles, so that operands stay in the cache
 
@@ -55,14 +59,17 @@ def _product(w: KernelWriter, tiles: GemmTiles, first: Tile | None, last: Tile) 
     def add_products(first: Tile | None, last: Tile) -> None:
         with w.loop("k_start", first, last, tiles.k) as start:
             operands = []
-            for operand, position, axis in zip(node.operands, positions, (1, 0)):
+            for operand, position, axis in zip(node.operands, itertools.cycle(positions), itertools.cycle((1, 0))):
                 if tiles.k > 1 and not ragged and is_windowed and w.job.is_static:
                     w.bind_tile(k, start, w.lanes(tiles.k, axis, 2))
                 else:
                     w.bind(k, start, w.lanes(tiles.k, axis, 2) if tiles.k > 1 else None, masked=ragged)
                 shape = (tiles.m, tiles.k) if axis else (tiles.k, tiles.n)
                 operands.append(matrix.operand_tile(w, operand, position, shape, [k]))
-            w.assign(total.recent, matrix.dot(w, operands[0], operands[1], total.recent, node.attrs["allow_tf32"]))
+            if operands[2:]:
+                w.assign(total.recent, matrix.dot_of_parts(w, operands[::2], operands[1::2], total.recent))
+            else:
+                w.assign(total.recent, matrix.dot(w, operands[0], operands[1], total.recent, node.attrs["allow_tf32"]))
 
     if is_deep:
         with w.loop("chain_start", first, last, chain) as start:
@@ -73,13 +80,12 @@ def _product(w: KernelWriter, tiles: GemmTiles, first: Tile | None, last: Tile) 
     return total.value()
 
 
-def _launch(w: KernelWriter, tiles: GemmTiles, splits: int = 1, suffix: str = "") -> Launch:
+def _launch(w: KernelWriter, tiles: GemmTiles, splits: Size = 1, suffix: str = "") -> Launch:
     batch, m, n = w.group.axes
     programs = batch.extent * sizes.ceildiv(m.extent, tiles.m) * sizes.ceildiv(n.extent, tiles.n) * splits
     note = [("m", tiles.m), ("n", tiles.n), ("k", tiles.k)]
-    return w.launch(
-        programs, tiles.warps, tiles.lanes, num_stages=tiles.stages, grf_mode=tiles.grf_mode, tiles=note, suffix=suffix
-    )
+    options: dict[str, Any] = {"num_stages": tiles.stages, "grf_mode": tiles.grf_mode, "tiles": note, "suffix": suffix}
+    return w.launch(programs, tiles.warps, tiles.lanes, work=gemm_work(w.job, tiles, extents_of(w.job)), **options)
 
 
 def _whole(job: Job, tiles: GemmTiles) -> list[Command]:
@@ -94,7 +100,7 @@ def _split(job: Job, tiles: GemmTiles) -> list[Command]:
     """Partial products go to memory and are added in order, so results repeat, as they would not with atomics."""
     (node,), (k,), (batch, m, n) = job.group.anchors, job.group.inner, job.group.axes
     chunk = sizes.ceildiv(k.extent, tiles.k * tiles.splits) * tiles.k
-    splits = sizes.typical(sizes.ceildiv(k.extent, chunk))
+    splits = sizes.ceildiv(k.extent, chunk)
     part = Var("part", splits)
     stores = [Read(output, job.group.members[output]) for output in job.group.outputs]
     slow, fast = (m, n) if runs_along(stores, n, m) else (n, m)
@@ -110,7 +116,7 @@ def _split(job: Job, tiles: GemmTiles) -> list[Command]:
     w.store_at(w.pointer(scratch, node.dtype, "partial"), offset, total)
 
     v = KernelWriter(job)
-    depth = 16 if splits > 8 else 4
+    depth = 4 if isinstance(splits, int) and splits <= 8 else 16
     block = GemmTiles(1, 2048 // depth, depth, 4, lanes=lanes_of(job.target))
     outer, row, column = v.split_program((batch, 1), (slow, 1), (fast, block.n))
     v.bind(batch, outer, masked=False)
@@ -124,7 +130,8 @@ def _split(job: Job, tiles: GemmTiles) -> list[Command]:
     v.store_outputs(job.group.outputs)
 
     programs = batch.extent * slow.extent * sizes.ceildiv(fast.extent, block.n)
-    launches = _launch(w, tiles, splits, "_parts"), v.launch(programs, block.warps, block.lanes, suffix="_total")
+    adding = v.launch(programs, block.warps, block.lanes, suffix="_total", work=Work(node.nbytes * (splits + 1)))
+    launches = _launch(w, tiles, splits, "_parts"), adding
     return [Allocate(scratch, sizes.formula(node.nbytes * splits)), *launches, Release(scratch)]
 
 

@@ -6,8 +6,10 @@ from xpu_compiler.codegen import elementwise
 from xpu_compiler.codegen.job import Job
 from xpu_compiler.codegen.source import Tile, tl_type
 from xpu_compiler.codegen.writer import KernelWriter
-from xpu_compiler.dtypes import F32, DType
+from xpu_compiler.decompositions.parts import bf16_parts_function
+from xpu_compiler.dtypes import BF16, F32, DType
 from xpu_compiler.graph.index import Position, Var
+from xpu_compiler.graph.loops import part_pairs
 from xpu_compiler.graph.node import Node
 from xpu_compiler.schedules.sums import LONGEST_CHAIN
 from xpu_compiler.schedules.xe.dpas import dpas_type, needs_packing
@@ -47,15 +49,38 @@ def _is_on_unit(job: Job, dtype: DType, allow_tf32: bool) -> bool:
 
 def longest_chain(job: Job, product: Node) -> int:
     """The depth that a product may add up without compensation."""
+    if product.operands[4:]:
+        return LONGEST_CHAIN * 32  # each tile of the depth is one term
     is_coarse = _is_on_unit(job, product.operands[-1].dtype, product.attrs["allow_tf32"])
     return _COARSE_CHAIN if is_coarse else 2 * LONGEST_CHAIN
+
+
+def splits_in_registers(job: Job) -> bool:
+    """Whether an attention kernel's f32 products run on the matrix unit. Its weights exist nowhere else."""
+    target = job.target
+    return job.group.kind == "attention" and target.has_matrix_unit_for(BF16) and not (job.is_plain or target.dpas)
+
+
+def dot_of_parts(w: KernelWriter, lefts: Sequence[Tile], rights: Sequence[Tile], total: Tile) -> Tile:
+    """`total + sum(lefts) @ sum(rights)`, but for the products that are too small to count."""
+    # A matrix unit may cut its sums off rather than round them, so an exact product's total is kept outside it.
+    is_exact = len(lefts) == 3
+    partial = zeros(w, total.shape, F32) if is_exact else total
+    for left, right in part_pairs(len(lefts)):
+        partial = dot(w, lefts[left], rights[right], partial)
+    return elementwise.apply(w, "add", total, partial) if is_exact else partial
 
 
 def dot(w: KernelWriter, lhs: Tile, rhs: Tile, total: Tile, allow_tf32: bool = False) -> Tile:
     """`total + lhs @ rhs`."""
     on_unit = _is_on_unit(w.job, lhs.dtype, allow_tf32)
+    if not on_unit and lhs.dtype is F32 and splits_in_registers(w.job):
+        lefts, rights = (elementwise.evaluate(w, bf16_parts_function(3), [x]) for x in (lhs, rhs))
+        return dot_of_parts(w, lefts, rights, total)
     if not on_unit:
         lhs, rhs = (elementwise.convert(w, x, total.dtype) for x in (lhs, rhs))
+    elif lhs.dtype is F32:
+        lhs, rhs = (w.emit(f"rounded_to_tf32({x})", F32, x.shape) for x in (lhs, rhs))
     if lhs.shape[1] == 1:  # tl.dot refuses f64 and wide integers
         return elementwise.apply(w, "add", total, elementwise.apply(w, "multiply", lhs, rhs))
     if needs_packing(w.job):

@@ -1,89 +1,39 @@
 """Reductions: a tile of rows held whole, or passed over in a loop, or split among programs and summed by a second."""
 
+import operator
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
-from typing import NamedTuple
 
 from xpu_compiler import sizes
 from xpu_compiler.codegen.job import Job
+from xpu_compiler.codegen.notes import work_of
 from xpu_compiler.codegen.size_class import ALIGNMENT
 from xpu_compiler.codegen.source import Tile, TileShape
 from xpu_compiler.codegen.writer import KernelWriter
+from xpu_compiler.cost import Work
+from xpu_compiler.dtypes import DType
 from xpu_compiler.fusion.group import Group
-from xpu_compiler.fusion.merging import is_single_pass, runs_along_columns
 from xpu_compiler.fusion.two_way import column_members
 from xpu_compiler.graph import index
-from xpu_compiler.graph.index import Var
+from xpu_compiler.graph.index import Index, Var
 from xpu_compiler.graph.node import Node
 from xpu_compiler.program import Allocate, Command, Launch, Release
 from xpu_compiler.schedules.accumulators import Accumulator, RunningState, accumulator_for, passes_of
+from xpu_compiler.schedules.gpu.reduction_tiles import (
+    ReductionTiles,
+    both_ways_choices,
+    choose_tiles,
+    chunk_length,
+    sized,
+    sweep_work,
+)
 from xpu_compiler.schedules.sums import is_long
 from xpu_compiler.schedules.table import candidates, lanes_of, power_of_two, schedule
 from xpu_compiler.sizes import Size
 
-_COARSE_LENGTHS = (32, 256, 2048)  # for sizes that are tiny or symbolic, where kernels are worth sharing
-_PROGRAMS_PER_UNIT = 8
-_LEAST_SPLIT_TRIPS = 4
-# Elements in a tile, programs for each compute unit, and pipeline stages.
-_BOTH_WAYS = ((512, 8, 1),)
-_BOTH_WAYS_NVIDIA = ((1024, 2, 3), (1024, 4, 3), (1024, 6, 3), (1024, 2, 4))
-
 _Read = Callable[[Accumulator], Sequence[Tile]]
 _States = Sequence[Sequence[Tile]]
-
-
-class _Tiles(NamedTuple):
-    rows: int
-    columns: int
-    warps: int
-    holds_row: bool = False
-
-
-def _sized(job: Job, rows: int, columns: int, holds_row: bool = False) -> _Tiles:
-    if job.target.backend == "cuda":
-        per_lane = 16 if rows * columns > 2048 else 8
-    else:  # or many arrays would not fit Xe's registers
-        per_lane = 4 if len(job.group.loads) + len(job.group.anchors) > 8 else 8
-    return _Tiles(rows, columns, min(max(rows * columns // (per_lane * lanes_of(job.target)), 1), 16), holds_row)
-
-
-def _choose_tiles(job: Job) -> _Tiles:
-    row, column = job.group.axes
-    block = 1024 if job.target.backend == "cuda" else 512
-    length = column.extent
-    short = isinstance(length, int) and length <= 16
-    if not (runs_along_columns(job.group) or job.is_tiny or short):
-        rows = min(power_of_two(sizes.typical(row.extent)), 64)
-        return _sized(job, rows, 2 * block // rows)
-    if job.is_tiny:
-        columns = job.size_class.bucket(length, _COARSE_LENGTHS)
-        return _sized(job, max(128 // columns, 1), columns, holds_row=True)
-
-    longest = 16 * block if job.group.cost < 100 else 4 * block
-    if isinstance(length, int):
-        columns = power_of_two(length)
-    else:
-        columns = job.size_class.bucket(length, (128, 1024, 2 * longest))
-    few_rows = sizes.typical(row.extent) < job.target.compute_units
-    if columns > longest or (columns > 4 * block and few_rows and is_single_pass(job.group)):
-        # With fewer rows under way at once, a later pass finds its row in the cache.
-        return _sized(job, 1, (4 if is_single_pass(job.group) or job.target.backend != "cuda" else 8) * block)
-    rows_to_fill = sizes.typical(row.extent) // (2 * job.target.compute_units) if job.is_static else block
-    return _sized(job, max(block // columns if rows_to_fill * columns >= block else 128 // columns, 1), columns, True)
-
-
-def _chunk_length(job: Job, tiles: _Tiles) -> "Size | None":
-    """How many columns one program takes, if whole rows would leave most of the device idle."""
-    row, column = job.group.axes
-    if tiles.holds_row or not is_single_pass(job.group):
-        return None
-    row_tiles = sizes.maximum(sizes.ceildiv(row.extent, tiles.rows), 1)
-    trips = sizes.ceildiv(column.extent, tiles.columns)
-    wanted = sizes.floordiv(_PROGRAMS_PER_UNIT * job.target.compute_units, row_tiles)
-    splits = sizes.minimum(wanted, trips // _LEAST_SPLIT_TRIPS)
-    if job.size_class.at_most(splits, 1):
-        return None
-    return sizes.ceildiv(trips, sizes.maximum(splits, 1)) * tiles.columns
 
 
 def _elements(
@@ -105,7 +55,7 @@ def _across(w: KernelWriter, accumulators: Sequence[Accumulator], states: _State
 
 def _sweep(
     w: KernelWriter,
-    tiles: _Tiles,
+    tiles: ReductionTiles,
     var: Var,
     accumulators: Sequence[Accumulator],
     read: _Read,
@@ -114,6 +64,8 @@ def _sweep(
 ) -> _States:
     """One pass along `var`, or along the `chunk` of that number and length. Returns the states for the rows."""
     shape = (tiles.rows, tiles.columns)
+    if tiles.columns == 1 and not tiles.holds_row:
+        return _walk(w, var, shape, accumulators, read, outputs)
     lanes = w.lanes(tiles.columns, 1, 2)
     if tiles.holds_row:
         w.bind(var, lanes)
@@ -126,7 +78,28 @@ def _sweep(
     return _across(w, accumulators, running.states(), shape)
 
 
-def _has_odd_rows(job: Job, tiles: _Tiles) -> bool:
+def _walk(
+    w: KernelWriter,
+    var: Var,
+    shape: TileShape,
+    accumulators: Sequence[Accumulator],
+    read: _Read,
+    outputs: Sequence[Node],
+) -> _States:
+    """One column at a time. A window's axes get a loop each, so that nothing is divided."""
+    running, cuts = _start(w, accumulators, shape, var.extent), w.group.cuts_of(var)
+    count = sizes.exact_quotient(var.extent, cuts[0]) if cuts else None
+    nest = [var] if count is None else [Var(f"{var.name}_outer", count), Var(f"{var.name}_inner", cuts[0])]
+    with ExitStack() as loops:
+        for each in nest:
+            w.bind(each, loops.enter_context(w.loop(each.name, None, w.extent(each), 1)), masked=False)
+        if count is not None:
+            w.alias(var, index.of(nest[0]) * cuts[0] + index.of(nest[1]))
+        running.add(_elements(w, var, accumulators, read, outputs))
+    return running.states()
+
+
+def _has_odd_rows(job: Job, tiles: ReductionTiles) -> bool:
     """Whether long, dense rows start at addresses that allow no wide loads."""
     row, column = job.group.axes
     if tiles.holds_row or tiles.rows > 1 or not job.is_static or row.extent == 1 or job.alignment(column.extent) > 1:
@@ -135,7 +108,7 @@ def _has_odd_rows(job: Job, tiles: _Tiles) -> bool:
 
 
 def _sweep_odd_row(
-    w: KernelWriter, tiles: _Tiles, accumulators: Sequence[Accumulator], read: _Read, outputs: Sequence[Node]
+    w: KernelWriter, tiles: ReductionTiles, accumulators: Sequence[Accumulator], read: _Read, outputs: Sequence[Node]
 ) -> _States:
     """Loops over the aligned middle of the row, and takes its two short ends in one tile."""
     row, column = w.group.axes
@@ -158,9 +131,9 @@ def _sweep_odd_row(
     return [total.combine(w, *two) for total, *two in zip(accumulators, middle, ends)]
 
 
-def _launch(w: KernelWriter, tiles: _Tiles, programs: Size, suffix: str = "") -> Launch:
+def _launch(w: KernelWriter, tiles: ReductionTiles, programs: Size, work: Work, suffix: str = "") -> Launch:
     note = (("row", tiles.rows), ("column", tiles.columns))
-    return w.launch(programs, tiles.warps, lanes_of(w.target), tiles=note, suffix=suffix)
+    return w.launch(programs, tiles.warps, lanes_of(w.target), tiles=note, suffix=suffix, work=work)
 
 
 def _bind_rows(w: KernelWriter, row: Var, first: Tile | None, count: int) -> None:
@@ -170,7 +143,7 @@ def _bind_rows(w: KernelWriter, row: Var, first: Tile | None, count: int) -> Non
         w.bind_tile(row, first, w.lanes(count, 0, 2))
 
 
-def _reduce_rows(w: KernelWriter, tiles: _Tiles, group: Group) -> None:
+def _reduce_rows(w: KernelWriter, tiles: ReductionTiles, group: Group) -> None:
     """All passes over the rows that are bound."""
     passes, row_outputs = passes_of(group)
     for accumulators, outputs in passes:
@@ -183,45 +156,67 @@ def _reduce_rows(w: KernelWriter, tiles: _Tiles, group: Group) -> None:
     w.store_outputs(row_outputs)
 
 
-def _whole_rows(job: Job, tiles: _Tiles) -> Launch:
+def _whole_rows(job: Job, tiles: ReductionTiles) -> Launch:
     w, row = KernelWriter(job), job.group.axes[0]
     _bind_rows(w, row, w.split_program((row, tiles.rows))[0], tiles.rows)
     _reduce_rows(w, tiles, job.group)
-    return _launch(w, tiles, sizes.ceildiv(row.extent, tiles.rows))
+    return _launch(
+        w, tiles, sizes.ceildiv(row.extent, tiles.rows), sweep_work(job, tiles, len(passes_of(job.group)[0]))
+    )
 
 
 class _Partials:
     """What each part of a split reduction has found for each value of `kept`, and the kernel that combines them."""
 
-    def __init__(self, job: Job, accumulators: Sequence[Accumulator], kept: Var, part: Var, kept_is_fast: bool) -> None:
+    def __init__(self, job: Job, kept: Var, part: Var, kept_is_fast: bool) -> None:
         self._job, self._kept, self._part, self._kept_is_fast = job, kept, part, kept_is_fast
-        slots = iter(job.scratch)
-        self._slots = {total: [(next(slots), dtype) for dtype in total.dtypes] for total in accumulators}
+        self._slots: dict[Accumulator, list[tuple[int, DType]]] = {}
+        self._combined: list[Accumulator] = []
         slow, fast = (part, kept) if kept_is_fast else (kept, part)
         self._offset = index.of(slow) * fast.extent + index.of(fast)
+        self._total_offset = index.of(kept) + part.extent * kept.extent
 
-    def store(self, w: KernelWriter, states: _States) -> None:
-        for slots, state in zip(self._slots.values(), states):
-            for slot, tile in zip(slots, state):
-                w.store_at(w.pointer(*slot, "partial"), self._offset, tile, w.masks_of(self._kept))
+    def _store(self, w: KernelWriter, total: Accumulator, offset: Index, state: Sequence[Tile]) -> None:
+        for slot, tile in zip(self._slots[total], state):
+            w.store_at(w.pointer(*slot, "partial"), offset, tile, w.masks_of(self._kept))
 
-    def commands(self, first: Launch, outputs: Sequence[Node]) -> list[Command]:
-        w, kept, accumulators = KernelWriter(self._job), self._kept, list(self._slots)
-        tiles = _sized(self._job, 8, 256) if self._kept_is_fast else _sized(self._job, 1, 1024)
-        if self._kept_is_fast and sizes.typical(self._part.extent) <= 64:
-            tiles = _sized(self._job, 16, 64)
+    def _load(self, w: KernelWriter, total: Accumulator, offset: Index) -> list[Tile]:
+        return [w.load_at(w.pointer(*slot, "partial"), slot[1], offset) for slot in self._slots[total]]
+
+    def store(self, w: KernelWriter, accumulators: Sequence[Accumulator], states: _States) -> None:
+        free = iter(self._job.scratch[sum(map(len, self._slots.values())) :])
+        for total, state in zip(accumulators, states):
+            self._slots[total] = [(next(free), dtype) for dtype in total.dtypes]
+            self._store(w, total, self._offset, state)
+
+    def recall(self, w: KernelWriter) -> None:
+        """Defines the results of the earlier passes."""
+        for total in self._combined:
+            total.finish(w, self._load(w, total, self._total_offset))
+
+    def combine(self, outputs: Sequence[Node], *, is_needed_later: bool = False) -> Launch:
+        w, kept = KernelWriter(self._job), self._kept
+        accumulators = [total for total in self._slots if total not in self._combined]
+        tiles = sized(self._job, 8, 256) if self._kept_is_fast else sized(self._job, 1, 1024)
+        if self._kept_is_fast and isinstance(self._part.extent, int) and self._part.extent <= 64:
+            tiles = sized(self._job, 16, 64)
         _bind_rows(w, kept, w.split_program((kept, tiles.rows))[0], tiles.rows)
-
-        def read(total: Accumulator) -> list[Tile]:
-            return [w.load_at(w.pointer(*slot, "partial"), slot[1], self._offset) for slot in self._slots[total]]
-
-        for total, state in zip(accumulators, _sweep(w, tiles, self._part, accumulators, read)):
+        self.recall(w)
+        states = _sweep(w, tiles, self._part, accumulators, lambda total: self._load(w, total, self._offset))
+        for total, state in zip(accumulators, states):
             total.finish(w, state)
+            if is_needed_later:
+                self._store(w, total, self._total_offset, state)
         w.store_outputs(outputs)
-        second = _launch(w, tiles, sizes.ceildiv(kept.extent, tiles.rows), "_total")
-        used, count = [slot for slots in self._slots.values() for slot in slots], self._part.extent * kept.extent
+        self._combined += accumulators
+        nbytes = self._part.extent * kept.extent * sum(x.itemsize for total in accumulators for x in total.dtypes)
+        return _launch(w, tiles, sizes.ceildiv(kept.extent, tiles.rows), Work(nbytes), "_total")
+
+    def around(self, launches: Sequence[Launch]) -> list[Command]:
+        used = [slot for slots in self._slots.values() for slot in slots]
+        count = (self._part.extent + 1) * self._kept.extent
         allocations = [Allocate(buffer, sizes.formula(count * dtype.itemsize)) for buffer, dtype in used]
-        return [*allocations, first, second, *(Release(buffer) for buffer, _ in used)]
+        return [*allocations, *launches, *(Release(buffer) for buffer, _ in used)]
 
 
 def _chunk_bounds(w: KernelWriter, var: Var, number: Tile | None, chunk: Size) -> tuple[Tile, Tile]:
@@ -230,18 +225,26 @@ def _chunk_bounds(w: KernelWriter, var: Var, number: Tile | None, chunk: Size) -
     return start, w.scalar(f"{start} + tl.minimum({length}, {w.extent(var)} - {start})")
 
 
-def _split_rows(job: Job, tiles: _Tiles, chunk: Size) -> list[Command]:
+def _split_rows(job: Job, tiles: ReductionTiles, chunk: Size) -> list[Command]:
+    """Each pass is a kernel over chunks of the rows, and one that combines what they found."""
     row, column = job.group.axes
-    ((accumulators, outputs),), row_outputs = passes_of(job.group)
+    passes, row_outputs = passes_of(job.group)
     part = Var("part", sizes.ceildiv(column.extent, chunk))
-    partials = _Partials(job, accumulators, row, part, kept_is_fast=tiles.rows > 1)
-    w = KernelWriter(job)
-    number, first_row = w.split_program((part, 1), (row, tiles.rows))
-    w.bind(part, number, masked=False)
-    _bind_rows(w, row, first_row, tiles.rows)
-    partials.store(w, _sweep(w, tiles, column, accumulators, lambda total: total.read(w), outputs, (number, chunk)))
-    programs = sizes.ceildiv(row.extent, tiles.rows) * part.extent
-    return partials.commands(_launch(w, tiles, programs, "_parts"), row_outputs)
+    partials, launches = _Partials(job, row, part, kept_is_fast=tiles.rows > 1), []
+    programs, work = sizes.ceildiv(row.extent, tiles.rows) * part.extent, sweep_work(job, tiles, len(passes), chunk)
+    last_total = max(number for number, (accumulators, _) in enumerate(passes) if accumulators)
+    for number, (accumulators, outputs) in enumerate(passes):
+        w, is_last = KernelWriter(job), number == len(passes) - 1
+        place, first_row = w.split_program((part, 1), (row, tiles.rows))
+        w.bind(part, place, masked=False)
+        _bind_rows(w, row, first_row, tiles.rows)
+        partials.recall(w)
+        states = _sweep(w, tiles, column, accumulators, operator.methodcaller("read", w), outputs, (place, chunk))
+        partials.store(w, accumulators, states)
+        launches.append(_launch(w, tiles, programs, work, "_parts" if is_last else "_pass"))
+        if accumulators:
+            launches.append(partials.combine(row_outputs if number == last_total else (), is_needed_later=not is_last))
+    return partials.around(launches)
 
 
 def _both_ways(job: Job, block: int, programs_per_unit: int, stages: int) -> list[Command]:
@@ -249,10 +252,10 @@ def _both_ways(job: Job, block: int, programs_per_unit: int, stages: int) -> lis
     group = job.group
     row, column = group.axes
     columns = power_of_two(sizes.typical(column.extent))
-    tiles = _sized(job, max(block // columns, 1), columns, holds_row=True)
+    tiles = sized(job, max(block // columns, 1), columns, holds_row=True)
     chunk = sizes.ceildiv(row.extent, programs_per_unit * job.target.compute_units * tiles.rows) * tiles.rows
     part, accumulators = Var("part", sizes.ceildiv(row.extent, chunk)), list(map(accumulator_for, group.crossing))
-    partials = _Partials(job, accumulators, column, part, kept_is_fast=True)
+    partials = _Partials(job, column, part, kept_is_fast=True)
     late = [node for node in column_members(group) if node in group.outputs]
     anchors = [anchor for anchor in group.anchors if anchor not in group.crossing]
     along_rows = replace(group, anchors=anchors, outputs={x: why for x, why in group.outputs.items() if x not in late})
@@ -267,16 +270,15 @@ def _both_ways(job: Job, block: int, programs_per_unit: int, stages: int) -> lis
         _reduce_rows(w, tiles, along_rows)
         running.add(_elements(w, row, accumulators, lambda total: total.read(w, (column, row)), ()))
     w.bind(column, w.lanes(columns, 1, 2))
-    partials.store(w, [total.across(w, state, 0) for total, state in zip(accumulators, running.states())])
-    return partials.commands(_launch(w, tiles, part.extent, "_parts"), late)
+    partials.store(w, accumulators, [total.across(w, state, 0) for total, state in zip(accumulators, running.states())])
+    return partials.around([_launch(w, tiles, part.extent, work_of(group), "_parts"), partials.combine(late)])
 
 
 @schedule("reduction")
 def _schedule(job: Job) -> Sequence[Command]:
     if job.group.crossing:
-        choices = _BOTH_WAYS_NVIDIA if job.target.backend == "cuda" else _BOTH_WAYS
-        return candidates(job, [_both_ways(job, *choice) for choice in choices])
-    tiles = _choose_tiles(job)
+        return candidates(job, [_both_ways(job, *choice) for choice in both_ways_choices(job)])
+    tiles = choose_tiles(job)
     states = sum(len(anchor.values) + 1 for anchor in job.group.anchors)
-    chunk = _chunk_length(job, tiles) if states <= len(job.scratch) else None
+    chunk = chunk_length(job, tiles, len(passes_of(job.group)[0])) if states <= len(job.scratch) else None
     return [_whole_rows(job, tiles)] if chunk is None else _split_rows(job, tiles, chunk)

@@ -48,7 +48,7 @@ def _tiles(job: Job) -> tuple[int, int, int]:
         return lanes, 1, 1
     if job.is_tiny:
         return 1, 32, 32 // lanes
-    block = (2048 if job.target.backend == "cuda" else 1024) // power_of_two(len(node.values))
+    block = 8 * job.target.register_bytes // power_of_two(len(node.values))
     side_by_side = power_of_two(sizes.typical(sizes.product(node.values[0].shape[node.attrs["axis"] + 1 :])))
     length = column.extent
     longest = power_of_two(length) if isinstance(length, int) else job.size_class.bucket(length, (64, block))

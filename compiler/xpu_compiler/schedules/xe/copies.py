@@ -5,12 +5,14 @@ With 2D block I/O that is a matrix with aligned rows. On Arc A it is a *tiled* o
 
 import math
 from collections.abc import Sequence
+from itertools import cycle
 from typing import NamedTuple
 
 from xpu_compiler import sizes
 from xpu_compiler.codegen import elementwise
 from xpu_compiler.codegen.job import Job
 from xpu_compiler.codegen.writer import KernelWriter
+from xpu_compiler.cost import Work
 from xpu_compiler.graph import index
 from xpu_compiler.graph.index import Index, Position, Var
 from xpu_compiler.graph.loops import dot_positions
@@ -43,7 +45,7 @@ class OperandCopy(NamedTuple):
         return (index.of(batch) * self.height + index.of(self.rows)) * self.padded.extent + index.of(self.padded)
 
 
-def copies_of(job: Job) -> dict[Use, OperandCopy]:
+def copies_of(job: Job) -> dict[tuple[Use, Node], OperandCopy]:
     is_tiled = needs_packing(job)
     if job.group.kind != "gemm" or not (is_tiled or (job.target.has_block_io and dpas_type(job) and job.is_static)):
         return {}
@@ -52,19 +54,19 @@ def copies_of(job: Job) -> dict[Use, OperandCopy]:
     if math.prod(extents) < _LEAST_WORK:
         return {}
     left, right = dot_positions(dot, batch, m, n, k)
-    operands: list[tuple[Node, Position, Use, tuple[Var, Var], int]] = [
-        (dot.operands[0], left, "left", (m, k), extents[2]),
-        (dot.operands[1], right, "right", (n, k) if is_tiled else (k, n), extents[1]),
+    sides: list[tuple[Position, Use, tuple[Var, Var], int]] = [
+        (left, "left", (m, k), extents[2]),
+        (right, "right", (n, k) if is_tiled else (k, n), extents[1]),
     ]
     copies = {}
-    for (node, position, use, (rows, columns), reuse), buffer in zip(operands, job.scratch[1:]):
+    for node, (position, use, (rows, columns), reuse), buffer in zip(dot.operands, cycle(sides), job.scratch[1:]):
         length = _ROW_BYTES // node.dtype.itemsize
         padded = Var(f"padded_{columns.name}", sizes.ceildiv(columns.extent, length) * length)
         height = sizes.ceildiv(rows.extent, _ROWS) * _ROWS if is_tiled else rows.extent
         copy = OperandCopy(node, position, use, rows, columns, padded, height, buffer)
         gains = reuse >= _LEAST_TILED_REUSE if is_tiled else reuse >= _LEAST_BLOCK_REUSE and _gains_blocks(job, copy)
         if gains and not _repeats_elements(job, node, position):
-            copies[use] = copy
+            copies[use, node] = copy
     return copies
 
 
@@ -113,7 +115,7 @@ def _launch(job: Job, copy: OperandCopy) -> Launch:
         w.store_at(w.pointer(copy.buffer, dtype, "copy"), copy.offset(batch), tile)
     programs = sizes.product(sizes.ceildiv(var.extent, length) for var, length in tilings)
     note = [(var.name, length) for var, length in tilings[1:]]
-    return w.launch(programs, 16, 16, tiles=note, name=f"gemm_{copy.use}")
+    return w.launch(programs, 16, 16, tiles=note, name=f"gemm_{copy.use}", work=Work(2 * copy.node.nbytes))
 
 
 def tiled_arguments(w: KernelWriter, copy: OperandCopy, row: object, column: object) -> str:

@@ -54,6 +54,19 @@ _PACKED = {
     _G(32, 32, 16, 8, 1, 8): 0.3,
     _G(16, 64, 16, 8, 1, 8): 0.25,
 }
+# For operands in parts. A warp holds a tile of each part, and two totals.
+_BLOCK_PARTS = {
+    _G(128, 128, 16, 16, 3, 16, grf_mode="large"): 0.9,
+    _G(128, 64, 16, 16, 3, 16, grf_mode="large"): 0.7,
+    _G(64, 64, 16, 8, 3, 16, grf_mode="large"): 0.6,
+    _G(32, 32, 16, 8, 3, 16): 0.3,
+}
+_PLAIN_PARTS = {
+    _G(128, 64, 16, 32, 1, 16, grf_mode="large"): 0.4,
+    _G(64, 64, 16, 16, 1, 16, grf_mode="large"): 0.35,
+    _G(32, 32, 16, 8, 1, 16, grf_mode="large"): 0.2,
+}
+_PACKED_PARTS = {_G(64, 128, 16, 32, 1, 8, grf_mode="large"): 0.7, _G(32, 32, 16, 8, 1, 8, grf_mode="large"): 0.4}
 _WIDE_FMA = {
     _G(128, 128, 16, 32, 1, 16): 1.0,
     _G(64, 64, 16, 16, 1, 16): 0.7,
@@ -93,6 +106,8 @@ def gemm_table(job: Job) -> dict[GemmTiles, float]:
         depth, lanes = 16 if node.dtype is F32 else 1, min(target.sub_group_sizes)
         return {tiles._replace(k=depth, lanes=lanes): speed for tiles, speed in table.items()}
     table = _dpas_table(job)
+    if node.operands[2:]:
+        table = _PACKED_PARTS if needs_packing(job) else _BLOCK_PARTS if table is _BLOCK_LOADS else _PLAIN_PARTS
     # A tile that changes its layout does so in local memory, which also needs some padding.
     relaid = _relaid_itemsize(job) if has_wide_registers(target) else 0
     return {
@@ -104,7 +119,7 @@ def gemm_table(job: Job) -> dict[GemmTiles, float]:
 
 def _dpas_table(job: Job) -> dict[GemmTiles, float]:
     (node,), (batch, m, n), (k,) = job.group.anchors, job.group.axes, job.group.inner
-    copies = copies_of(job)
+    copies = {use for use, _ in copies_of(job)}
     if needs_packing(job):
         return _TILED if len(copies) == 2 else _PACKED
     left, right = dot_positions(node, batch, m, n, k)

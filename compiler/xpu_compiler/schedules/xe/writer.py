@@ -56,9 +56,9 @@ class DpasWriter(KernelWriter, ABC):
         """`value`, for an operand of a product."""
         is_left = any(part.shape[:1] == (1,) for part in self._bindings[summed[0]].parts)
         use: Use = "left" if is_left else "right"
-        if use not in self._copies:
+        if (use, node) not in self._copies:
             return self._original(node, position, use)
-        copy = self._copies[use]
+        copy = self._copies[use, node]
         return self._copied(copy)._replace(zero_unless=frozenset(map(str, self.masks_of(copy.rows, copy.columns))))
 
     def _original(self, node: Node, position: Position, use: Use) -> Tile:

@@ -1,0 +1,76 @@
+"""The one estimate of time. Storing or recomputing, splitting an axis, and ranking tiles all ask it.
+
+Amounts and times are `Size`s, so where sizes are symbols, a comparison of two plans is a condition on them. Times are
+in picoseconds. It models no cache, and is meant to be right within a factor of two.
+"""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import NamedTuple
+
+from xpu_compiler import sizes
+from xpu_compiler.program import Formula, Launch
+from xpu_compiler.sizes import Size
+from xpu_compiler.target import Target
+
+FMA_INSTRUCTIONS = 2  # for each multiply-add of a product off the matrix unit: its operands must be fetched too
+TF32_SLOWDOWN = 6  # beside 16 bits: half the rate, and operands that pass through registers to be rounded
+
+
+class Work(NamedTuple):
+    nbytes: Size = 0  # to and from memory
+    instructions: Size = 0  # counting each lane's
+    matrix_flops: Size = 0
+    programs: "Size | None" = None  # None if there are enough to fill the chip evenly
+    lanes: int = 128  # of one program
+    steps: Size = 0  # that a program takes one after another, each waiting for memory
+    launches: int = 1
+
+
+class Estimate(NamedTuple):
+    seconds: float
+    bound: str  # what takes most of it
+    fill: float  # the share of the compute units that have work
+
+
+def _time_for(amount: Size, per_nanosecond: float) -> Size:
+    return amount * 1000 // max(round(per_nanosecond), 1)
+
+
+def _limits(work: Work, target: Target) -> dict[str, Size]:
+    rates, units = target.rates, target.compute_units
+    limits = {
+        "arithmetic": _time_for(work.instructions, rates.instructions * units),
+        "the matrix unit": _time_for(work.matrix_flops, rates.matrix_flops * units),
+    }
+    if work.programs is not None:  # the last wave takes as long as a full one
+        programs = sizes.maximum(work.programs, 1)
+        limits = {name: time * sizes.round_up(programs, units) // programs for name, time in limits.items()}
+        waves = sizes.ceildiv(programs, units * max(rates.lanes // work.lanes, 1))
+        limits["latency"] = waves * work.steps * round(1000 * rates.latency_ns)
+    return {"memory": _time_for(work.nbytes, rates.bytes * units), **limits}
+
+
+def time_of(target: Target, *works: Work) -> Size:
+    """Of kernels that run one after another."""
+    launch = round(1000 * target.rates.launch_ns)
+    return sum(work.launches * launch + reduce(sizes.maximum, _limits(work, target).values()) for work in works)
+
+
+def instructions_per_byte(target: Target) -> float:
+    """How much arithmetic takes as long as moving one byte."""
+    return target.rates.instructions / target.rates.bytes
+
+
+def estimate_launch(launch: Launch, target: Target, value_of: Callable[[Formula], Size]) -> Estimate | None:
+    """None if it depends on sizes that `value_of` does not know, or if the kernel is the user's own."""
+    note, kernel = launch.note, launch.kernel
+    amounts = [value_of(x) for x in (note.nbytes, note.instructions, note.matrix_flops, note.steps, *launch.grid)]
+    if sizes.symbols_in(amounts) or kernel.workload == "custom":
+        return None
+    nbytes, instructions, matrix_flops, steps, *grid = map(sizes.typical, amounts)
+    programs = sizes.typical(sizes.product(grid))
+    work = Work(nbytes, instructions, matrix_flops, programs, kernel.num_warps * kernel.threads_per_warp, steps)
+    limits = {**_limits(work, target), "the launch": time_of(target, Work())}
+    bound = max(limits, key=lambda name: sizes.typical(limits[name]))
+    return Estimate(sizes.typical(time_of(target, work)) / 1e12, bound, min(programs / target.compute_units, 1))

@@ -1,0 +1,85 @@
+"""Runs f32 products on the matrix unit, as exactly as f32 would, where the estimate shows that to be faster.
+
+Three bf16 numbers add up to any f32 exactly. Of the nine products of two such triples, the three least are below an
+f32's rounding, and the other six are one `dot`. Where tf32 would do, two parts and three products serve.
+"""
+
+import functools
+from collections.abc import Sequence
+
+from xpu_compiler import cost, sizes
+from xpu_compiler.decompositions.parts import bf16_parts
+from xpu_compiler.dtypes import BF16, F32
+from xpu_compiler.graph.builder import Builder
+from xpu_compiler.graph.loops import dot_extents, part_pairs
+from xpu_compiler.graph.node import Node, Region
+from xpu_compiler.graph.rewrite import Rule
+from xpu_compiler.graph.simplify import is_constant
+from xpu_compiler.sizes import Size
+from xpu_compiler.target import Target
+
+
+def _source_of(x: Node) -> Node:
+    """What to split. Beneath windows and padding it is smaller, and beneath a transpose a gradient shares it."""
+    inner = x
+    while inner.op in ("view", "reshape") or (inner.op == "pad" and is_constant(inner.operands[1], 0)):
+        inner = inner.operands[0]
+        if sizes.typical(inner.count) <= 1.25 * sizes.typical(x.count):
+            x = inner
+    return x
+
+
+def _over(b: Builder, x: Node, source: Node, replacement: Node) -> Node:
+    """`x`, made from another array in place of its source."""
+    if x is source:
+        return replacement
+    inner, fillers = _over(b, x.operands[0], source, replacement), [b.constant(0, replacement.dtype)] * (x.op == "pad")
+    return b.add(x.op, (inner, *fillers), replacement.dtype, x.shape, **x.attrs)
+
+
+def _part_count(node: Node) -> int:
+    return 2 if node.attrs["allow_tf32"] else 3
+
+
+def _product(node: Node, operands: Sequence[Node], count: int, b: Builder, *sources: Node) -> list[Node]:
+    """`node` on the operands' sources, each in `count` parts."""
+    left, right = (
+        [_over(b, x, _source_of(x), part) for part in (bf16_parts(b, source, count) if count > 1 else [source])]
+        for x, source in zip(operands, sources)
+    )
+    return [b.add("dot", [part for pair in zip(left, right) for part in pair], F32, node.shape, **node.attrs)]
+
+
+def _gains(node: Node, operands: Sequence[Node], target: Target) -> Size:
+    """1 where splitting is faster, and else 0."""
+    batch, m, n, k = dot_extents(node)
+    count, elements = _part_count(node), sum(_source_of(x).count for x in operands)
+    products = batch * sizes.product(sizes.round_up(size, 16) for size in (m, n, k))
+    whole = cost.Work(4 * elements + node.nbytes)
+    if target.has_matrix_unit_for(F32, node.attrs["allow_tf32"]):
+        whole = whole._replace(matrix_flops=2 * products * cost.TF32_SLOWDOWN)
+    else:
+        whole = whole._replace(instructions=products * cost.FMA_INSTRUCTIONS)
+    tiled = batch * sizes.round_up(m, 64) * sizes.round_up(n, 32) * sizes.round_up(k, 32)
+    # The parts are often made by the kernel that makes the operand, so only their stores and one launch are counted.
+    splitting = cost.Work(2 * count * elements)
+    product = cost.Work(2 * count * elements + node.nbytes, matrix_flops=2 * tiled * len(part_pairs(count)))
+    return sizes.less(cost.time_of(target, splitting, product), cost.time_of(target, whole))
+
+
+def _is_f32_product(node: Node) -> bool:
+    return node.op == "dot" and node.operands[0].dtype is F32
+
+
+def split_dots(region: Region, target: Target) -> Rule | None:
+    def lower(b: Builder, node: Node, operands: Sequence[Node]) -> Sequence[Node] | None:
+        if not _is_f32_product(node) or (gains := _gains(node, operands, target)) == 0:
+            return None
+        sources = list(map(_source_of, operands))
+        whole, split = (functools.partial(_product, node, operands, count) for count in (1, _part_count(node)))
+        if gains == 1:
+            return split(b, *sources)
+        branches = tuple(b.region([(x.dtype, x.shape) for x in sources], form) for form in (whole, split))
+        return b.add_tuple("case", sources * 2, [(F32, node.shape)], index=gains, branches=branches)
+
+    return lower if target.has_matrix_unit_for(BF16) and any(map(_is_f32_product, region.nodes())) else None

@@ -1,0 +1,124 @@
+"""The tiles of a reduction, and whether its rows are split among programs."""
+
+from typing import NamedTuple
+
+from xpu_compiler import cost, sizes
+from xpu_compiler.codegen.job import Job
+from xpu_compiler.codegen.notes import work_of
+from xpu_compiler.fusion.merging import is_single_pass, runs_along_columns
+from xpu_compiler.schedules.table import lanes_of, power_of_two
+from xpu_compiler.schedules.xe import tiles as xe_tiles
+from xpu_compiler.sizes import Size
+
+_COARSE_LENGTHS = (32, 256, 2048)  # for sizes that are tiny or symbolic, where kernels are worth sharing
+_SHORT = 16
+_LONG = 1 << 15  # beside an axis this long, a symbolic one that is short gets a size class of its own
+_PROGRAMS_PER_UNIT = 8
+_LEAST_SPLIT_TRIPS = 4
+# Elements in a tile, programs for each compute unit, and pipeline stages.
+_BOTH_WAYS_XE = ((512, 8, 1),)
+_BOTH_WAYS_NVIDIA = ((1024, 2, 3), (1024, 4, 3), (1024, 6, 3), (1024, 2, 4))
+
+
+class ReductionTiles(NamedTuple):
+    rows: int
+    columns: int
+    warps: int
+    holds_row: bool = False
+
+
+def sized(job: Job, rows: int, columns: int, holds_row: bool = False) -> ReductionTiles:
+    room = job.target.register_bytes
+    is_crowded = len(job.group.loads) + len(job.group.anchors) > 8
+    per_lane = min(room // (32 if is_crowded else 16), 16 if rows * columns > 2048 else 8)
+    warps = min(max(rows * columns // (per_lane * lanes_of(job.target)), 1), 4096 // room)
+    return ReductionTiles(rows, columns, warps, holds_row)
+
+
+def _is_short_beside(job: Job, size: Size, other: Size) -> bool:
+    if isinstance(size, int):
+        return size <= _SHORT
+    return job.size_class.holds(sizes.all_of([sizes.less(size, _SHORT + 1), sizes.less(_LONG, other)]))
+
+
+def _short_side(job: Job, size: Size) -> int:
+    return power_of_two(size) if isinstance(size, int) else job.size_class.bucket(size, (4, _SHORT))
+
+
+def _down_columns(job: Job, block: int) -> ReductionTiles:
+    """Where neighbouring rows are neighbours in memory."""
+    row, column = job.group.axes
+    if not job.size_class.at_most(row.extent, 4 * block * job.target.compute_units):
+        return sized(job, block, 1)  # rows alone fill the chip, so each lane walks its own
+    if _is_short_beside(job, row.extent, column.extent):
+        rows = _short_side(job, row.extent)
+    else:
+        rows = min(power_of_two(sizes.typical(row.extent)), 64)
+    return sized(job, rows, 2 * block // rows)
+
+
+def _is_pairwise(job: Job) -> bool:
+    """Whether each array depends on the row or on the column alone, so that a tile of rows shares its loads."""
+    row, column = job.group.axes
+    offsets = [*(offset for _, offset in job.group.loads), *(job.group.members[x] for x in job.group.outputs)]
+    return not any({row, column} <= {*offset.variables()} for offset in offsets)
+
+
+def choose_tiles(job: Job) -> ReductionTiles:
+    row, column = job.group.axes
+    room, units = job.target.register_bytes, job.target.compute_units
+    block, length = 4 * room, column.extent
+    if job.is_tiny:
+        columns = job.size_class.bucket(length, _COARSE_LENGTHS)
+        return sized(job, max(128 // columns, 1), columns, holds_row=True)
+    if not runs_along_columns(job.group) and not (isinstance(length, int) and length <= _SHORT):
+        return _down_columns(job, block)
+
+    longest = 16 * block if job.group.cost < 100 else 4 * block
+    if isinstance(length, int) or _is_short_beside(job, length, row.extent):
+        columns = _short_side(job, length)
+    else:
+        columns = job.size_class.bucket(length, (128, 1024, 2 * longest))
+    rows = room // 32
+    if (
+        columns > 128
+        and sizes.typical(row.extent) >= 2 * rows * units
+        and is_single_pass(job.group)
+        and _is_pairwise(job)
+    ):
+        return ReductionTiles(rows, 128, 128 // lanes_of(job.target))
+    few_rows = sizes.typical(row.extent) < units
+    if columns > longest or (columns > 4 * block and few_rows and is_single_pass(job.group)):
+        # With fewer rows under way at once, a later pass finds its row in the cache.
+        return sized(job, 1, (4 if is_single_pass(job.group) else room // 32) * block)
+    rows_to_fill = sizes.typical(row.extent) // (2 * units) if job.is_static else block
+    return sized(job, max(block // columns if rows_to_fill * columns >= block else 128 // columns, 1), columns, True)
+
+
+def sweep_work(job: Job, tiles: ReductionTiles, passes: int, chunk: "Size | None" = None) -> cost.Work:
+    """Of one kernel: all passes over whole rows, or else one of them over chunks."""
+    (row, column), whole = job.group.axes, work_of(job.group)
+    length = column.extent if chunk is None else chunk
+    programs = sizes.ceildiv(row.extent, tiles.rows) * (1 if chunk is None else sizes.ceildiv(column.extent, chunk))
+    steps = 1 if tiles.holds_row else sizes.ceildiv(length, tiles.columns) * (passes if chunk is None else 1)
+    return whole._replace(programs=programs, lanes=tiles.warps * lanes_of(job.target), steps=steps)
+
+
+def chunk_length(job: Job, tiles: ReductionTiles, passes: int) -> "Size | None":
+    """How many columns one program takes, if that is faster than taking whole rows."""
+    row, column = job.group.axes
+    if tiles.holds_row or tiles.columns == 1:
+        return None
+    row_tiles = sizes.maximum(sizes.ceildiv(row.extent, tiles.rows), 1)
+    trips = sizes.ceildiv(column.extent, tiles.columns)
+    wanted = sizes.floordiv(_PROGRAMS_PER_UNIT * job.target.compute_units, row_tiles)
+    splits = sizes.maximum(sizes.minimum(wanted, trips // _LEAST_SPLIT_TRIPS), 1)
+    chunk = sizes.maximum(sizes.ceildiv(trips, splits), 1) * tiles.columns
+    adding = cost.Work(4 * row.extent * splits)
+    whole = cost.time_of(job.target, sweep_work(job, tiles, passes))
+    split = passes * cost.time_of(job.target, sweep_work(job, tiles, passes, chunk), adding)
+    return chunk if job.size_class.holds(sizes.less(split, whole)) else None
+
+
+def both_ways_choices(job: Job) -> tuple[tuple[int, int, int], ...]:
+    return _BOTH_WAYS_XE if xe_tiles.serves(job.target) else _BOTH_WAYS_NVIDIA
