@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pytest
 from xpu_compiler.errors import CompileError
 from xpu_compiler.kernel import Kernel, Parameter
 from xpu_compiler.target import TARGETS, Target
+from xpu_compiler.toolchain import build
 from xpu_compiler.toolchain.build import Builder, kernel_key
 from xpu_compiler.toolchain.pool import Pool
 
@@ -74,6 +76,23 @@ def test_the_key_covers_what_shapes_the_code_and_no_more():
     assert kernel_key(kernel(), replace(BMG, has_block_io=False)) != key
     assert kernel_key(replace(kernel(), num_stages=3), BMG) != key
     assert kernel_key(replace(kernel(), grf_mode="large"), BMG) != key
+
+
+def test_a_change_to_any_file_of_the_toolchain_changes_the_key(tmp_path, monkeypatch):
+    key = kernel_key(kernel(), BMG)
+    folder = shutil.copytree(build._FOLDER, tmp_path / "toolchain", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setattr(build, "_FOLDER", folder)
+    monkeypatch.setattr(build, "_toolchain_version", build._toolchain_version.__wrapped__)
+    assert kernel_key(kernel(), BMG) == key
+
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    assert {"translator_faults.py", "cpu_negation.py", "text.py", "backend.py"} <= {path.name for path in files}
+    keys = {key}
+    for path in [*files, folder / "llvm" / "new.ll"]:
+        with path.open("a") as file:
+            file.write("\n")
+        keys.add(kernel_key(kernel(), BMG))
+    assert len(keys) == len(files) + 2
 
 
 def test_eight_threads_build_each_kernel_once():

@@ -22,6 +22,7 @@ from xpu_compiler.toolchain.progress import progress
 
 __all__ = ["Binary", "Builder", "kernel_key"]
 
+_FOLDER = Path(__file__).parent
 _SHARED_POOL = Pool()
 _OP_CAPABILITY, _FLOAT64 = 2 << 16 | 17, 10
 
@@ -35,8 +36,9 @@ def _toolchain_version() -> str:
     digest = hashlib.sha256(Path(triton.origin).read_bytes())
     for library in sorted(Path(triton.origin).parent.glob("_C/libtriton*.so")):
         digest.update(str(library.stat().st_size).encode())
-    for source in sorted(Path(__file__).parent.rglob("*.py")):
-        digest.update(source.read_bytes())
+    for path in sorted(_FOLDER.rglob("*")):
+        if path.is_file() and "__pycache__" not in path.parts[len(_FOLDER.parts) :]:
+            digest.update(repr((path.relative_to(_FOLDER).as_posix(), path.read_bytes())).encode())
     return digest.hexdigest()
 
 
