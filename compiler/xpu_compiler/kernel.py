@@ -5,6 +5,9 @@ from typing import Literal, get_args
 
 GrfMode = Literal["default", "small", "large", "auto"]
 
+KNOWN_ONE = 0  # in place of a divisibility: the kernel is compiled for this i32 being 1
+REPORT_BYTES = 1024  # of the buffer in which a failed assertion leaves its message
+
 
 @dataclass(frozen=True)
 class Options:
@@ -31,6 +34,10 @@ class Parameter:
     name: str
     type: str  # in Triton's spelling: "*fp32", "i32", "fp64"
     divisibility: int = 1  # of an integer's value, or of a pointer's address in bytes
+
+
+# The first parameter of a kernel whose assertions are checked.
+REPORT = Parameter(f"xpu_report_of_{REPORT_BYTES}_bytes", "*u8")
 
 
 @dataclass(frozen=True)

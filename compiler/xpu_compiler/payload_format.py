@@ -24,6 +24,7 @@ from xpu_compiler.kernel import Options
 CALL_TARGET = "jax_xpu.kernel"
 VERSION = 1
 CACHED_PAYLOADS = 256
+DEBUG_DECORATOR = "@triton.jit(debug=True)"  # on any function of a user's kernel, it turns assertions on in all
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Argument:
     type: str  # in Triton's spelling
     kind: Literal["input", "output", "value"]
     index: int
-    divisibility: int
+    divisibility: int  # or `kernel.KNOWN_ONE`
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,10 @@ class UserKernel:
     arguments: tuple[Argument, ...]
     outputs: tuple[Output, ...]
     configs: tuple[Config, ...]
+
+    @property
+    def checks_assertions(self) -> bool:
+        return f"\n{DEBUG_DECORATOR}\n" in self.source and "assert" in self.source.replace("static_assert", "")
 
 
 @dataclass(frozen=True)

@@ -91,6 +91,7 @@ class Site:
     dying: Container[int]  # buffers that nothing reads later
     symbols: Sequence[Size]  # one for each of the node's `values`
     target: Target
+    scratch: int  # a buffer that holds nothing between nodes
 
     def allocate_outputs(self) -> list[Command]:
         return [ops.Allocate(buffer, _nbytes(kind)) for buffer, kind in self.outputs]
@@ -169,7 +170,8 @@ class Launch:
     def commands(self, site: Site) -> Sequence[Command]:
         dimensions = {index for output in self.kernel.outputs for index in output.shape}
         values = [value if index in dimensions else site.symbols[index] for index, value in enumerate(self.values)]
-        launcher = Launcher(self.kernel, values, site.inputs, [buffer for buffer, _ in site.outputs], site.target)
+        outputs = [buffer for buffer, _ in site.outputs]
+        launcher = Launcher(self.kernel, values, site.inputs, outputs, site.scratch, site.target)
         return launcher.commands(site.dying, {})
 
     def updated(self, grid: Any, scalars: Mapping[str, Any]) -> "Launch":

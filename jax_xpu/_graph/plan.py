@@ -76,11 +76,12 @@ class Plan:
             assert not isinstance(step.work, Plan)
             dying = {typed[x][0] for x in (*step.inputs, *step.outputs) if last_use[x] is step and x not in kept}
             own = list(itertools.islice(symbols, len(step.work.values))) if isinstance(step.work, Launch) else []
-            site = Site([typed[x] for x in step.inputs], [typed[x] for x in step.outputs], dying, own, target)
+            inputs, outputs = [typed[x] for x in step.inputs], [typed[x] for x in step.outputs]
+            site = Site(inputs, outputs, dying, own, target, scratch=len(values))
             commands += [*step.work.commands(site), *map(Release, sorted(dying))]
         parameters = tuple(typed[value][1] for value in arguments)
         results = tuple(typed[value] for value in self.outputs)
-        return Program("the graph", parameters, results, tuple(commands), len(values), len(self.symbol_values()))
+        return Program("the graph", parameters, results, tuple(commands), len(values) + 1, len(self.symbol_values()))
 
     def drawing(self) -> Drawing:
         drawing = Drawing()

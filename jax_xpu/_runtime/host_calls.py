@@ -14,8 +14,9 @@ from jax_xpu._runtime import transfers
 from jax_xpu._runtime.device_list import Device
 from xpu_compiler import dtypes
 from xpu_compiler.errors import CompileError
-from xpu_compiler.host_functions import CALLBACK, FACTORISATIONS, RANDOM_SEED
+from xpu_compiler.host_functions import CALLBACK, CHECK_REPORT, FACTORISATIONS, RANDOM_SEED
 from xpu_compiler.program import HostCall
+from xpu_compiler.toolchain.llvm import assertions
 
 # Takes the command's config, copies of its inputs, and the types of its outputs. Tokens are left out of all three.
 HostFunction = Callable[[Mapping[str, Any], list[np.ndarray], list[jax.ShapeDtypeStruct]], Sequence[Any]]
@@ -41,9 +42,19 @@ def _factorise(name: str, *arguments: Any) -> Sequence[np.ndarray]:
     return lapack.factorise(name, *arguments)
 
 
+def _check_report(config: Mapping[str, Any], inputs: list[np.ndarray], _: list[jax.ShapeDtypeStruct]) -> Sequence[Any]:
+    if failure := assertions.read_report(inputs[0].tobytes()):
+        program, message = failure
+        raise AssertionError(
+            f"An assertion failed in program {program} of {config['kernel']}: {message or 'no message'}"
+        )
+    return ()
+
+
 HOST_FUNCTIONS: dict[str, HostFunction] = {
     "python": _python,
     CALLBACK: _callback,
+    CHECK_REPORT: _check_report,
     RANDOM_SEED: lambda *_: list(np.random.SeedSequence().generate_state(2, np.uint64)),
     **{name: functools.partial(_factorise, name) for name in FACTORISATIONS},
 }

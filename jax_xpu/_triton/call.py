@@ -52,7 +52,7 @@ def triton_call(
       num_warps, num_stages: as in Triton.
       input_output_aliases: maps the position of an argument to the output that starts with its contents.
       zeroed_outputs: the outputs to clear before the launch, or a function of the meta-parameters that gives them.
-      debug: print the source that is compiled.
+      debug: check the kernel's assertions, and print the source that is compiled.
       custom_call_target_name, compute_capability, serialized_metadata, enable_fp_fusion: accepted, and ignored.
       num_ctas: must be 1.
       **metaparams: constexpr arguments, and Intel's launch settings `threads_per_warp` and `grf_mode`.
@@ -73,6 +73,7 @@ def triton_call(
         input_output_aliases or {},
         zeroed_outputs,
         metaparams | {setting: value for setting, value in settings.items() if value is not None},
+        debug=debug,
     )
     user_kernel, values = call_arguments.resolve(request)
     if debug:

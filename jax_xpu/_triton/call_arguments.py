@@ -2,6 +2,7 @@
 
 import inspect
 import operator
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +13,7 @@ from jax import export
 
 from jax_xpu._kernel import symbolic_dims
 from jax_xpu._kernel.symbolic_dims import Dim
-from xpu_compiler.kernel import Options
+from xpu_compiler.kernel import KNOWN_ONE, Options
 from xpu_compiler.payload_format import Argument, Config, Output, UserKernel
 from xpu_compiler.planning.user_kernel import POINTER_ALIGNMENT, triton_type
 from xpu_compiler.toolchain.triton import objects as triton_objects
@@ -38,6 +39,7 @@ class Request:
     zeroed: Zeroed = ()
     meta: Mapping[str, Any] = field(default_factory=dict)
     specialize: bool = True  # on integers that are 1 or a multiple of 16, as Triton does
+    debug: bool = False
 
 
 def is_scalar(argument: Any) -> bool:
@@ -63,7 +65,7 @@ class _Resolver:
         self._request = request
         self._jit_function = triton_objects.innermost(request.kernel)
         self._function = triton_objects.describe(self._jit_function)
-        self._writer = ModuleWriter()
+        self._writer = ModuleWriter(request.debug or self._function.debug or os.environ.get("TRITON_DEBUG") == "1")
         self._input_positions = [index for index, value in enumerate(request.arguments) if not is_scalar(value)]
         self.values: list[Dim] = []
 
@@ -176,8 +178,9 @@ class _Resolver:
         declared = parameter.integer_type or (triton_type(value.dtype.name) if isinstance(value, np.integer) else "")
         value = value if export.is_symbolic_dim(value) else int(value)
         if specialize and value == 1 and not declared:
-            return None
-        divisibility = 16 if specialize and value % 16 == 0 else 1
+            divisibility = KNOWN_ONE
+        else:
+            divisibility = 16 if specialize and value % 16 == 0 else 1
         return Argument(parameter.name, declared or _integer_type(value), "value", self._add_value(value), divisibility)
 
     def _config(self, named: Mapping[str, Any], meta: dict[str, Any], run_time: set[str]) -> Config:

@@ -43,6 +43,12 @@ def _queried_axes(source: str) -> set[int]:
     return axes  # type: ignore[return-value]
 
 
+def _declarations(kernel: UserKernel) -> dict[str, str]:
+    """Each parameter of the kernel, with its annotation."""
+    functions = {node.name: node for node in ast.parse(kernel.source).body if isinstance(node, ast.FunctionDef)}
+    return {parameter.arg: ast.unparse(parameter) for parameter in functions[kernel.entry].args.args}
+
+
 def batch_along(
     axis: int, size: Dim, kernel: UserKernel, values: Sequence[Dim], input_shapes: Sequence[tuple[Dim, ...] | None]
 ) -> tuple[UserKernel, tuple[Dim, ...]]:
@@ -71,7 +77,8 @@ def batch_along(
 
     arguments = (*kernel.arguments, *strides)
     constexprs = [name for name, _ in kernel.configs[0].constexprs]
-    parameters = [argument.name for argument in arguments] + [f"{name}: tl.constexpr" for name in constexprs]
+    declared = _declarations(kernel)
+    parameters = [argument.name for argument in arguments] + [declared[name] for name in constexprs]
     passed += [f"{name}={name}" for name in constexprs]
     wrapper = f"\n\n@triton.jit\ndef {entry}({', '.join(parameters)}):\n    {kernel.entry}({', '.join(passed)})\n"
 

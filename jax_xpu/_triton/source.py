@@ -19,6 +19,7 @@ import numpy as np
 import triton.language as tl
 from jax import export
 
+from xpu_compiler.payload_format import DEBUG_DECORATOR
 from xpu_compiler.toolchain.triton import objects as triton_objects
 from xpu_compiler.toolchain.triton.objects import JitFunction
 
@@ -32,7 +33,8 @@ class _Definition:
 class ModuleWriter:
     """Collects definitions, each after those that it needs, under names that do not collide."""
 
-    def __init__(self) -> None:
+    def __init__(self, debug: bool) -> None:
+        self._debug = debug
         self._imports = ["import triton", "import triton.language as tl"]
         self._definitions: list[str] = []
         self._defined = {id(sys.modules["triton"]): _Definition("triton", None), id(tl): _Definition("tl", None)}
@@ -104,7 +106,10 @@ class ModuleWriter:
             parameters.append(text)
         rewritten = _parse(f"def {name}({', '.join(parameters)}): pass")
         rewritten.body = body
-        decorator = "@triton.jit(noinline=True)" if function.noinline else "@triton.jit"
+        if self._debug or function.debug:
+            decorator = DEBUG_DECORATOR  # It is inlined, since only so can a failed assertion end the program.
+        else:
+            decorator = "@triton.jit(noinline=True)" if function.noinline else "@triton.jit"
         return f"{decorator}\n{ast.unparse(rewritten)}"
 
 

@@ -6,7 +6,8 @@ from typing import TypeVar
 from xpu_compiler import dtypes, sizes
 from xpu_compiler import program as ops
 from xpu_compiler.errors import CompileError, UnsupportedError
-from xpu_compiler.kernel import Kernel, Parameter
+from xpu_compiler.host_functions import CHECK_REPORT
+from xpu_compiler.kernel import REPORT, REPORT_BYTES, Kernel, Parameter
 from xpu_compiler.launch_limits import check_options, most_warps
 from xpu_compiler.payload_format import Argument, Config, UserKernel, malformed
 from xpu_compiler.program import ArrayType, Command, Program
@@ -44,14 +45,14 @@ def launch_program(
     """The kernel's inputs are `parameters[first_input:]`. `values` may use the symbols of any parameter."""
     inputs = list(enumerate(parameters))[first_input:]
     outputs = range(len(parameters), len(parameters) + len(kernel.outputs))
-    launcher = Launcher(kernel, values, inputs, outputs, target)
+    launcher = Launcher(kernel, values, inputs, outputs, outputs.stop, target)
     commands = launcher.commands(dying=range(len(parameters)), results={buffer: i for i, buffer in enumerate(outputs)})
     return Program(
         kernel.name,
         tuple(parameters),
         tuple((buffer, launcher.types[buffer]) for buffer in outputs),
         tuple(commands),
-        buffer_count=outputs.stop,
+        buffer_count=outputs.stop + 1,
         symbol_count=sum(isinstance(dim, tuple) for parameter in parameters for dim in parameter.shape),
     )
 
@@ -63,7 +64,7 @@ def _item(items: Sequence[_Item], index: int, what: str) -> _Item:
 
 
 class Launcher:
-    """The commands of one launch, over the caller's buffers."""
+    """The commands of one launch, over the caller's buffers. `scratch` is one more, which it may use."""
 
     def __init__(
         self,
@@ -71,13 +72,17 @@ class Launcher:
         values: Sequence[Size],
         inputs: Sequence[tuple[int, ArrayType]],
         outputs: Sequence[int],
+        scratch: int,
         target: Target,
     ) -> None:
         self._kernel, self._values, self._outputs, self._target = kernel, values, outputs, target
         self._sources = [buffer for buffer, _ in inputs]
         self._inputs = list(self._sources)
         self.types = dict(inputs)
-        self._nbytes = {}
+        self._nbytes: dict[int, ops.Formula] = {}
+        self._reports = [scratch] if kernel.checks_assertions else []
+        for buffer in self._reports:
+            self.types[buffer], self._nbytes[buffer] = ArrayType("uint8", (REPORT_BYTES,)), REPORT_BYTES
         for output, buffer in zip(kernel.outputs, outputs, strict=True):
             if output.dtype not in _TRITON_TYPES:
                 raise malformed(f"an output has the type {output.dtype!r}")
@@ -100,12 +105,19 @@ class Launcher:
             commands.append(
                 ops.Own(buffer, nbytes) if buffer in moves else ops.Allocate(buffer, nbytes, result=results.get(buffer))
             )
+        commands += [ops.Allocate(buffer, REPORT_BYTES) for buffer in self._reports]
 
         choices = tuple(map(self._launch, self._fitting_configs()))
         if len(choices) == 1:
-            return [*commands, *choices[0]]
-        buffers = tuple((buffer, self.types[buffer]) for buffer in sorted({*self._inputs, *self._outputs}))
-        return [*commands, self._tuned_by_size(ops.Candidates(choices, buffers, always_tune=True))]
+            commands += choices[0]
+        else:
+            used = sorted({*self._inputs, *self._outputs, *self._reports})
+            buffers = tuple((buffer, self.types[buffer]) for buffer in used)
+            commands.append(self._tuned_by_size(ops.Candidates(choices, buffers, always_tune=True)))
+        for buffer in self._reports:
+            check = ops.HostCall(CHECK_REPORT, {"kernel": self._kernel.name}, ((buffer, self.types[buffer]),), ())
+            commands += [check, ops.Release(buffer)]
+        return commands
 
     def _tuned_by_size(self, candidates: ops.Candidates) -> ops.Dispatch:
         """Waits for a call, whose sizes the timing needs, and tunes again for a grid of another power of 4."""
@@ -172,22 +184,26 @@ class Launcher:
         num_warps = options.num_warps or _NUM_WARPS
         fitting_lanes = [lanes for lanes in target.sub_group_sizes if most_warps(target, lanes) >= num_warps]
         lanes = options.threads_per_warp or min(fitting_lanes, key=lambda lanes: abs(lanes - _THREADS_PER_WARP))
-        arguments = self._kernel.arguments
+        arguments, entry, source = self._kernel.arguments, self._kernel.entry, self._kernel.source
+        parameters = [Parameter(argument.name, argument.type, argument.divisibility) for argument in arguments]
+        if self._reports:
+            source = source.replace(f"\ndef {entry}(", f"\ndef {entry}({REPORT.name}, ")
+            parameters.insert(0, REPORT)
         kernel = Kernel(
-            self._kernel.entry,
+            entry,
             "custom",
-            self._kernel.source,
-            tuple(Parameter(argument.name, argument.type, argument.divisibility) for argument in arguments),
+            source,
+            tuple(parameters),
             num_warps,
             lanes,
             options.num_stages or _NUM_STAGES,
             options.grf_mode or "default",
             config.constexprs,
         )
-        zeroed = [_item(self._outputs, index, "output") for index in config.zeroed]
+        zeroed = [_item(self._outputs, index, "output") for index in config.zeroed] + self._reports
         x, y, z = (sizes.formula(self._value(index)) for index in config.grid)
         note = ops.LaunchNote(ops=(self._kernel.name,))
-        launch = ops.Launch(kernel, tuple(map(self._pass, arguments)), (x, y, z), note)
+        launch = ops.Launch(kernel, (*map(ops.Pointer, self._reports), *map(self._pass, arguments)), (x, y, z), note)
         return (*(ops.Fill(buffer, self._nbytes[buffer], b"\0") for buffer in zeroed), launch)
 
     def _pass(self, argument: Argument) -> ops.Pointer | ops.Scalar:

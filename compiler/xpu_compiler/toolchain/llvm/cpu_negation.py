@@ -6,7 +6,7 @@ keeps one copy across a barrier, so every warp gets the last warp's value.
 
 import re
 
-from xpu_compiler.toolchain.llvm.text import FLOAT_WIDTHS, NAME, VECTOR, type_of
+from xpu_compiler.toolchain.llvm.text import FLOAT_WIDTHS, NAME, VECTOR, check_gone, type_of
 
 _NEGATION = re.compile(rf"{NAME} = fneg (?:\w+ )*?{VECTOR}({'|'.join(FLOAT_WIDTHS)})>? (%[-\w.]+)")
 # No launch has an offset. The runtime cannot know that, or it would make an `fneg` of the flipped bit again.
@@ -15,6 +15,7 @@ _ZERO = "spir_func i64 @_Z17get_global_offsetj"
 
 def flip_sign_bits(llir: str) -> str:
     llir, count = _NEGATION.subn(_flip, llir)
+    check_gone(llir, r"= fneg ", "a negation")
     return f"{llir}\ndeclare {_ZERO}(i32) nounwind willreturn memory(none)\n" if count else llir
 
 

@@ -5,6 +5,8 @@ The translator refuses the intrinsic, so it sees a plain function, which gets it
 
 import re
 
+from xpu_compiler.toolchain.llvm.text import check_gone
+
 MARKER = "xpu_prefetch"
 
 _INTRINSIC = "llvm.prefetch.p1"
@@ -18,7 +20,8 @@ _CALL = rf"""%line.\1 = inttoptr i64 \2 to ptr addrspace(1)
 
 def lower_markers(llir: str) -> str:
     llir = re.sub(rf"^declare .*@{MARKER}\(.*$", _DECLARATION, llir, flags=re.MULTILINE)
-    return re.sub(rf"%([\w.]+) = .*call .*@{MARKER}\(i64 [^%]*(%[\w.-]+)\).*", _CALL, llir)
+    llir = re.sub(rf"%([\w.]+) = .*call .*@{MARKER}\(i64 [^%]*(%[\w.-]+)\).*", _CALL, llir)
+    return check_gone(llir, rf"@{MARKER}\(", "the marker of a prefetch")
 
 
 def name_intrinsic(spirv: bytes) -> bytes:

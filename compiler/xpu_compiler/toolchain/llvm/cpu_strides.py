@@ -6,6 +6,8 @@ the lane's number. Through Triton's `and`, `or` and 32-bit arithmetic it gathers
 
 import re
 
+from xpu_compiler.toolchain.llvm.text import check_gone
+
 # Hides what is known of an i32 from Triton's optimisers, which would turn sums with it into bit operations.
 OPAQUE_IDENTITY = "xpu_opaque_identity"
 
@@ -22,6 +24,8 @@ def expose_unit_strides(llir: str, work_group_size: int) -> str:
     llir = re.sub(rf"^declare .*@{OPAQUE_IDENTITY}\(.*$", "", llir, flags=re.MULTILINE)
     llir = re.sub(rf"= .*call .*@{OPAQUE_IDENTITY}\(i32 [^%]*?({_OPERAND})\).*", r"= add i32 \1, 0", llir)
     llir = llir.replace("= or disjoint ", "= add nuw nsw ")
+    check_gone(llir, rf"@{OPAQUE_IDENTITY}\(", "the marker of an opaque range")
+    check_gone(llir, r"= or (?:\w+ )*disjoint ", "a sum that is spelt as a bit operation")
     functions = re.split(r"^(?=define )", llir, flags=re.MULTILINE)
     return "".join(_widen_addresses(_drop_lane_masks(function, work_group_size)) for function in functions)
 

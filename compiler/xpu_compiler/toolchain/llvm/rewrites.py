@@ -3,7 +3,15 @@
 import re
 
 from xpu_compiler.target import Target
-from xpu_compiler.toolchain.llvm import cpu_negation, cpu_prefetch, cpu_strides, translator_faults, xe_rewrites
+from xpu_compiler.toolchain.llvm import (
+    assertions,
+    cpu_negation,
+    cpu_prefetch,
+    cpu_strides,
+    translator_faults,
+    xe_rewrites,
+)
+from xpu_compiler.toolchain.llvm.text import check_gone
 
 _OPENCL_C_SOURCE = {"spirv.Source": "i32 3, i32 100000", "opencl.spir.version": "i32 1, i32 2"}
 
@@ -11,14 +19,19 @@ _OPENCL_C_SOURCE = {"spirv.Source": "i32 3, i32 100000", "opencl.spir.version": 
 def rewrite(llir: str, target: Target, work_group_size: int) -> str:
     if target.backend == "cuda":
         return llir
+    llir = assertions.report_failures(llir)
     if target.on_cpu_runtime:
-        # The CPU runtime refuses the capability that a maximum size needs, and the size is exact anyway.
-        llir = llir.replace("!max_work_group_size", "!reqd_work_group_size")
-        llir = cpu_negation.flip_sign_bits(llir)
+        llir = cpu_negation.flip_sign_bits(_require_work_group_size(llir))
     if target.family == "cpu":
         llir = cpu_prefetch.lower_markers(cpu_strides.expose_unit_strides(llir, work_group_size))
     llir = xe_rewrites.rewrite(translator_faults.avoid(llir))
     return _declare_opencl_source(llir)
+
+
+def _require_work_group_size(llir: str) -> str:
+    """The CPU runtime refuses the capability that a maximum size needs, and the size is exact anyway."""
+    llir = llir.replace("!max_work_group_size", "!reqd_work_group_size")
+    return check_gone(llir, r"^(?:define|attributes) .*(?<!\w)max.work.group.size", "a maximum work-group size")
 
 
 def _declare_opencl_source(llir: str) -> str:

@@ -2,7 +2,7 @@
 
 import re
 
-from xpu_compiler.toolchain.llvm.text import FLOAT_WIDTHS, NAME, VECTOR, type_of
+from xpu_compiler.toolchain.llvm.text import FLOAT_WIDTHS, NAME, VECTOR, check_gone, type_of
 
 _VALUE = r"(?:noundef )?(%[-\w.]+)"
 _CAST_OF_ONE = re.compile(
@@ -14,16 +14,30 @@ _SCALAR_CAST = r"""%from.\1 = extractelement <1 x \3> \4, i64 0
   %\1 = insertelement <1 x \5> poison, \5 %to.\1, i64 0"""
 _SIGNED_BIT_TO_FLOAT = re.compile(rf"{NAME} = sitofp {VECTOR}i1>? {_VALUE} to")
 _CLASS_TEST = re.compile(
-    rf"{NAME} = .*call .*@llvm\.is\.fpclass\.\w+\({VECTOR}(half|float|double)>? {_VALUE}, i32 (\d+)\).*"
+    rf"{NAME} = .*call .*@llvm\.is\.fpclass\.\w+\({VECTOR}(half|bfloat|float|double)>? {_VALUE}, i32 (\d+)\).*"
 )
-_FUNNEL_SHIFT = re.compile(rf"{NAME} = (.*call .*@llvm\.fsh([lr])\.i(\d+)\(i\d+ (.+), i\d+ (.+), i\d+ {_VALUE}\).*)")
+_OPERAND = r"(?:noundef )?(<.*?>|[^,]+)"
+_FUNNEL_SHIFT = re.compile(
+    rf"{NAME} = (.*call .*@llvm\.fsh([lr])\.\w+\(({VECTOR}i(\d+)>?) {_OPERAND}, \4 {_OPERAND}, \4 {_VALUE}\).*)"
+)
+
+_LEFTOVERS = {
+    "a conversion of a vector of one element": r"= (?!bitcast|addrspacecast|inttoptr|ptrtoint)\w+ .* to <1 x ",
+    "a signed conversion of a bit to a float": r"= sitofp (?:\w+ )*(?:<\d+ x )?i1\b",
+    # A constant amount is never 0, since LLVM folds that.
+    "a funnel shift that may be by 0": r"^ *%(?!shifted\.).*call .*@llvm\.fsh[lr]\..*%[^,]*\)[^,)]*(?:, !.*)?$",
+    "a test of a float's class": r"call .*@llvm\.is\.fpclass\.",
+}
 
 
 def avoid(llir: str) -> str:
     llir = _CAST_OF_ONE.sub(_SCALAR_CAST, llir)
     llir = _SIGNED_BIT_TO_FLOAT.sub(_extend_sign_first, llir)
     llir = _FUNNEL_SHIFT.sub(_guard_zero_shift, llir)
-    return _CLASS_TEST.sub(_test_class_by_bits, llir)
+    llir = _CLASS_TEST.sub(_test_class_by_bits, llir)
+    for what, pattern in _LEFTOVERS.items():
+        check_gone(llir, pattern, what)
+    return llir
 
 
 def _extend_sign_first(match: re.Match[str]) -> str:
@@ -36,12 +50,13 @@ def _extend_sign_first(match: re.Match[str]) -> str:
 
 def _guard_zero_shift(match: re.Match[str]) -> str:
     """For an amount of 0, the translator shifts the other operand by the whole width, which is undefined."""
-    name, call, direction, bits, high, low, amount = match.groups()
-    kept = (high if direction == "l" else low).removeprefix("noundef ")
+    name, call, direction, integers, length, bits, high, low, amount = match.groups()
+    kept, flags = high if direction == "l" else low, type_of(length, "i1")
+    mask = f"splat (i{bits} {int(bits) - 1})" if length else int(bits) - 1
     return f"""%shifted.{name} = {call}
-  %amount.{name} = and i{bits} {amount}, {int(bits) - 1}
-  %stays.{name} = icmp eq i{bits} %amount.{name}, 0
-  %{name} = select i1 %stays.{name}, i{bits} {kept}, i{bits} %shifted.{name}"""
+  %amount.{name} = and {integers} {amount}, {mask}
+  %stays.{name} = icmp eq {integers} %amount.{name}, zeroinitializer
+  %{name} = select {flags} %stays.{name}, {integers} {kept}, {integers} %shifted.{name}"""
 
 
 def _test_class_by_bits(match: re.Match[str]) -> str:

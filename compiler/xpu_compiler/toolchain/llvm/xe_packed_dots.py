@@ -3,6 +3,7 @@
 import re
 
 from xpu_compiler.errors import CompileError
+from xpu_compiler.toolchain.llvm.text import check_gone
 
 _TF32_DOT = "@_Z39intel_sub_group_tf32_tf32_matrix_mad_k8Dv8_fS_S_"
 _BLOCK_READ = "@_Z27intel_sub_group_block_read8PU3AS1Kj"
@@ -74,8 +75,11 @@ class _Dots:
 
 
 def retype_packed_dots(llir: str) -> str:
-    if _TF32_DOT not in llir:
-        return llir
+    llir = _retype(llir) if _TF32_DOT in llir else llir
+    return check_gone(llir, rf"{_TF32_DOT}|@xpu_(?:packed|tiled_left|tiled_right)_\w+\(", "a part of a packed dot")
+
+
+def _retype(llir: str) -> str:
     formats = set(re.findall(r"@xpu_(?:packed|tiled_left|tiled_right)_(\w+)\(", llir))
     if len(formats) != 1:
         raise CompileError("This GPU has no tf32 matrix instruction. Use input_precision='ieee', or 16 or 32 lanes.")

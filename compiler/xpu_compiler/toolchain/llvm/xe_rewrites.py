@@ -3,6 +3,7 @@
 import re
 
 from xpu_compiler.errors import CompileError
+from xpu_compiler.toolchain.llvm.text import check_gone
 from xpu_compiler.toolchain.llvm.xe_packed_dots import retype_packed_dots
 
 _FUNCTION = re.compile(r"^(define [^\n]*\n(?:[\w.]+:[^\n]*\n)?)(.*?^})", re.MULTILINE | re.DOTALL)
@@ -13,7 +14,8 @@ _MATRIX = "ptr addrspace(1) %base, i32 %width, i32 %height, i32 %pitch"
 
 
 def rewrite(llir: str) -> str:
-    return retype_packed_dots(_transpose_left_windows(_hoist_block_buffers(llir)))
+    llir = _transpose_left_windows(_hoist_block_buffers(llir))
+    return retype_packed_dots(check_gone(llir, r"@xpu_transposed\(", "the marker of a transposed matrix"))
 
 
 def _hoist_block_buffers(llir: str) -> str:
@@ -28,7 +30,11 @@ def _hoist_block_buffers(llir: str) -> str:
         # Numbered values must stay in order, so each old name becomes an alias.
         return head + buffers + _BUFFER.sub(lambda old: f"  {old[1]} = bitcast ptr %buffer.{old[1][1:]} to ptr", body)
 
-    return _FUNCTION.sub(hoist, llir) if "intel_sub_group_2d_block" in llir else llir
+    if "intel_sub_group_2d_block" not in llir:
+        return llir
+    return check_gone(
+        _FUNCTION.sub(hoist, llir), r"^ *%(?!buffer\.)\S+ = alloca \[\d+ x i\d+\]", "a buffer beside its use"
+    )
 
 
 def _transpose_left_windows(llir: str) -> str:

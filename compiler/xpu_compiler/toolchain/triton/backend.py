@@ -1,4 +1,4 @@
-"""The one module that knows Triton's version and internals. Only worker processes import it.
+"""Compiles a kernel with whichever Triton is installed. Only worker processes import it.
 
 It runs Triton's stages itself, since `triton.compile` wants PyTorch, a SYCL compiler and a device. It serves
 triton-xpu 3.3, triton-xpu 3.7 and later, and the NVIDIA back end of Triton 3.3 and of 3.6 and later.
@@ -25,11 +25,13 @@ from triton.compiler import ASTSource
 from triton.compiler.code_generator import CodeGenerator
 
 from xpu_compiler.errors import CompileError
-from xpu_compiler.kernel import Kernel
+from xpu_compiler.kernel import REPORT, Kernel
 from xpu_compiler.target import Target
+from xpu_compiler.toolchain.llvm import assertions as llvm_assertions
 from xpu_compiler.toolchain.llvm import cpu_prefetch, cpu_strides, math_library
 from xpu_compiler.toolchain.llvm import rewrites as llvm_rewrites
 from xpu_compiler.toolchain.messages import Binary, Reply, Request
+from xpu_compiler.toolchain.triton import assertions, known_scalars
 
 _IS_3_3 = triton.__version__.startswith("3.3.")
 _MODULE_NAME = "xpu_kernel_module"
@@ -60,6 +62,11 @@ def compile_kernel(request: Request) -> Reply:
     # O3 hoists a test that differs by lane out of a loop, and the CPU runtime then gives every lane one side's result.
     libtriton.llvm.OPTIMIZE_O3 = libtriton.llvm.OPTIMIZE_O2 if target.on_cpu_runtime else _O3
 
+    is_checked = REPORT in kernel.parameters
+    if is_checked and target.backend == "cuda":
+        raise CompileError("Assertions are checked only on Intel's devices. Turn debug off.")
+    assertions.install(is_checked)
+
     context = libtriton.ir.context()
     if _IS_3_3:
         context.disable_multithreading()  # later versions start without threads, which cost more than they save
@@ -69,6 +76,8 @@ def compile_kernel(request: Request) -> Reply:
     for name, stage in _stages(backend, options, target).items():
         with _skipping(_needless_passes(kernel, target)):
             code = stage(code, metadata)
+        if name == "ttir" and is_checked:
+            assertions.refuse_in_combiners(str(code))
         if name == "llir":
             code = texts[name] = llvm_rewrites.rewrite(code, target, kernel.num_warps * kernel.threads_per_warp)
         elif request.keep_stages and not isinstance(code, bytes):
@@ -212,7 +221,8 @@ def _parse(kernel: Kernel, backend: Any, options: Any, context: Any) -> Any:
         }
         source = ASTSource(function, {name: types_by_name[name] for name in function.arg_names}, constexprs, hints)
         arguments = (options, backend.get_codegen_implementation(options), backend.get_module_map(), context)
-        return source.make_ir(*arguments) if _IS_3_3 else source.make_ir(backend.target, *arguments)
+        make_ir = functools.partial(source.make_ir, *(() if _IS_3_3 else (backend.target,)), *arguments)
+        return known_scalars.first_that_parses(make_ir, kernel, function, constexprs)
 
 
 @contextmanager
@@ -260,12 +270,13 @@ class _Linker:
         self.called: set[str] = set()
 
     def __call__(self, module: Any, libdevice_paths: list[str]) -> None:
-        declared = (function.name for function in module.get_functions() if function.is_declaration())
+        declared = [function.name for function in module.get_functions() if function.is_declaration()]
         self.called = {name for name in declared if name.startswith(_LIBDEVICE_PREFIXES)}
         ours = set(filter(math_library.defines, self.called))
-        if ours:
+        markers = [name for name in declared if name.startswith(llvm_assertions.MARKER)]
+        if ours or markers:
             with tempfile.NamedTemporaryFile("w", suffix=".ll") as file:
-                file.write(math_library.module_text(ours, self._target))
+                file.write(llvm_assertions.module_text(markers) + math_library.module_text(ours, self._target))
                 file.flush()
                 _link_libraries(module, [file.name])
         if self.called - ours:

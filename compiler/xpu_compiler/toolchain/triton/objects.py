@@ -1,7 +1,6 @@
 """Reads the objects that Triton's decorators make, in the user's process.
 
-With `triton_backend`, which runs in the workers, it is all that knows Triton's internals. It imports Triton only
-when given one of its objects.
+It imports Triton only when given one of its objects. The other modules here run in the workers.
 """
 
 import copy
@@ -33,6 +32,7 @@ class JitFunction:
     namespace: Mapping[str, Any]  # what the free names in it mean
     parameters: tuple[JitParameter, ...]
     noinline: bool
+    debug: bool
 
 
 def is_jit_function(value: Any) -> bool:
@@ -59,6 +59,7 @@ def describe(function: Any) -> JitFunction:
             for parameter in function.params
         ),
         noinline=bool(function.noinline),
+        debug=bool(function.debug),
     )
 
 
