@@ -1,5 +1,6 @@
 """Checks one random program: runs it on a device, or only builds it for a chip."""
 
+import contextlib
 import functools
 import warnings
 
@@ -13,13 +14,24 @@ from tests.sweeps.fuzz_judge import Judge
 from tests.sweeps.fuzz_programs import trace
 from tests.sweeps.supervisor import describe
 
-# XLA:CPU's YNNPACK fusions saturate uint8 subtraction. The rest shortens its compiles.
-run_reference = functools.partial(
-    run_on_cpu,
-    xla_cpu_experimental_ynn_fusion_type="",
-    xla_backend_optimization_level=0,
-    xla_cpu_parallel_codegen_split_count=1,
-)
+
+@functools.cache
+def _reference_options():
+    """XLA:CPU's YNNPACK fusions saturate uint8 subtraction. The rest shortens its compiles several times over."""
+    options = {
+        "xla_cpu_experimental_ynn_fusion_type": "",
+        "xla_backend_optimization_level": 0,
+        "xla_cpu_parallel_codegen_split_count": 1,
+    }
+    older_emitters = {"xla_cpu_use_fusion_emitters": False}
+    with contextlib.suppress(jax.errors.JaxRuntimeError):  # a later jaxlib may lack them
+        run_on_cpu(lambda x: 2 * x + 1, [np.ones(2, np.float32)], **older_emitters)
+        options |= older_emitters
+    return options
+
+
+def run_reference(function, arguments):
+    return run_on_cpu(function, arguments, **_reference_options())
 
 
 def _export(traced, platform):

@@ -99,6 +99,17 @@ _FLOAT_ONLY = {
 }
 
 
+@functools.lru_cache(64)
+def _live_equations(jaxpr):
+    """A step that was dropped for its size leaves dead ones behind."""
+    needed, live = set(map(id, jaxpr.outvars)), []
+    for equation in reversed(jaxpr.eqns):
+        if not needed.isdisjoint(map(id, equation.outvars)):
+            needed.update(map(id, equation.invars))
+            live.append(equation)
+    return live[::-1]
+
+
 class Float64Run:
     """`sizes` gives the value of each symbol, for a jaxpr with symbolic shapes."""
 
@@ -108,6 +119,9 @@ class Float64Run:
     def __call__(self, traced, arguments):
         with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]), np.errstate(all="ignore"):
             return self._call(traced, *map(widened, arguments))
+
+    def cast(self, x, dtype):
+        return rounded(x, dtype)
 
     def finish(self, equation, compute, operands):
         """The result of one op that gives floats. `compute(*operands)` is its value in float64."""
@@ -121,7 +135,7 @@ class Float64Run:
             is_literal = isinstance(variable, Literal)
             return widened(np.asarray(variable.val, variable.aval.dtype)) if is_literal else values[variable]
 
-        for equation in jaxpr.eqns:
+        for equation in _live_equations(jaxpr):
             results = self._apply(equation, [read(variable) for variable in equation.invars])
             values.update(zip(equation.outvars, results, strict=True))
         return [read(variable) for variable in jaxpr.outvars]
@@ -146,7 +160,7 @@ class Float64Run:
         if primitive.name == "dim_as_value":
             return [np.asarray(params["dim"], dtype)]
         if primitive.name == "convert_element_type" and gives_floats:
-            return [rounded(operands[0], dtype)]
+            return [self.cast(operands[0], dtype)]
         function = _ANY_TYPE.get(primitive.name) or (gives_floats and _FLOAT_ONLY.get(primitive.name)) or primitive.bind
 
         def compute(*operands):

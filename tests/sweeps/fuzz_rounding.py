@@ -7,7 +7,10 @@ import numpy as np
 
 from tests.sweeps.fuzz_float64 import Float64Run, rounded
 
-_CORRECTLY_ROUNDED = {"add", "add_any", "sub", "mul", "square", "integer_pow"}
+_ADDITIONS = {"add", "add_any", "sub"}
+_CONTRACTED = {"mul", "square", "div"}  # a quotient may be a product with a reciprocal
+_MOVES = {"neg", "select_n", "broadcast_in_dim", "reshape", "squeeze", "transpose", "stop_gradient"}
+_CORRECTLY_ROUNDED = {*_ADDITIONS, "mul", "square", "integer_pow"}
 _APPROXIMATE = {"div", "exp", "log", "log1p", "tanh", "logistic", "sqrt", "rsqrt"}
 _PRODUCTS = {"dot_general", "conv_general_dilated"}
 _SUMS = {"reduce_sum", "cumsum", "reduce_window_sum", "scatter-add", "select_and_scatter_add", *_PRODUCTS}
@@ -60,17 +63,33 @@ class ShakenRun(Float64Run):
         self._share_rounded = (1, 0.5, 1, 0.5, 0)[seed % 5]
         self._strength = (1, 1, 0.25)[seed % 3]  # weak errors often round away, and so keep exact ties
         self._errs_one_way = seed % 4 == 3
+        self._contracts = seed % 2 == 0
         self._may_hold_weights = False
+        self._before_rounding = {}  # by the identity of a product, which the entry keeps alive
+
+    def cast(self, x, dtype):
+        if np.dtype(dtype).itemsize == 2:  # it may go by way of f32, and so round twice
+            x = x.astype(np.float64)
+            x = self._moved(x, 4 * _unit(np.float32) * abs(x) * (rounded(x, np.float32) != x))
+        return rounded(x, dtype)
 
     def finish(self, equation, compute, operands):
         name, dtype = equation.primitive.name, equation.outvars[0].aval.dtype
         if name not in _CORRECTLY_ROUNDED and name not in _APPROXIMATE and name not in _SUMS:
-            return compute(*operands)
+            result = compute(*operands)
+            if name in _MOVES and any(id(x) in self._before_rounding for x in operands):
+                self._before_rounding[id(result)] = compute(*self._unrounded(operands)), result
+            return result
         self._may_hold_weights |= name == "exp"
         if name == "dot_general" and self._may_hold_weights and (narrow := equation.invars[0].aval.dtype).itemsize == 2:
             # Fused attention rounds its weights before it divides them by their sum.
             operands = [self._moved(x, _unit(narrow) / 2 * abs(x) * ~_is_multiple(x, 1 / 16)) for x in operands]
+        if name in _ADDITIONS:  # then this reader alone sees a product unrounded
+            operands = self._unrounded(operands)
         result = compute(*operands)
+        is_reciprocal = name == "logistic" or (name == "integer_pow" and equation.params["y"] < 0)
+        if is_reciprocal and self._rng.random() < 0.5:
+            result = 1 / rounded(1 / result, dtype)  # its denominator may overflow
         unit = _unit(np.float64 if dtype == np.float64 else np.float32)
         is_rounded = rounded(result, np.float32 if dtype == np.float64 else dtype) != result
         error = max(_unit(dtype) / 2, 2 * unit) * abs(result) * is_rounded
@@ -82,6 +101,15 @@ class ShakenRun(Float64Run):
             # Atomic adds round each partial sum to the array's type.
             error = _error_of_sum(equation, compute, operands, _unit(dtype) if "scatter" in name else unit)
             result = self._moved(result, error, keeps_ties=False)
+        stored = np.asarray(self._stored(result, dtype))
+        if self._contracts and name in _CONTRACTED and dtype.itemsize > 2:
+            self._before_rounding[id(stored)] = self._moved(result, error), stored
+        return stored
+
+    def _unrounded(self, operands):
+        return [self._before_rounding.get(id(x), (x,))[0] for x in operands]
+
+    def _stored(self, result, dtype):
         if self._rng.random() >= self._share_rounded:
             return result
         flushes = dtype != np.float16 and self._rng.random() < 0.5
