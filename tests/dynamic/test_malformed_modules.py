@@ -147,6 +147,73 @@ def test_limits_hold_under_a_cap_on_memory_and_time(tmp_path):
         assert message in line
 
 
+HUGE = 1000000007
+IMAGE = "tensor<1x4x1xf32>"
+
+
+def convolution(dimensions):
+    return f"""func.func @main(%x: {IMAGE}, %w: tensor<1x1x1xf32>) -> {IMAGE} {{
+        %y = "stablehlo.convolution"(%x, %w) {{dimension_numbers = #stablehlo.conv<{dimensions}>,
+            batch_group_count = 1 : i64, feature_group_count = 1 : i64}} : ({IMAGE}, tensor<1x1x1xf32>) -> {IMAGE}
+        return %y : {IMAGE}
+    }}"""
+
+
+def with_a_long_shape(op):
+    shape = f"tensor<{HUGE}xi64>"
+    body = f"%s = stablehlo.constant dense<1> : {shape}\n%y = {op.format(shape=shape)} -> {SCALAR}"
+    return function("main", body)
+
+
+RAW_DIMENSIONS = ", ".join(
+    f"{side}_{first}_dimension = 0, {side}_{second}_dimension = 2, {side}_spatial_dimensions = [{HUGE}]"
+    for side, first, second in [
+        ("input", "batch", "feature"),
+        ("kernel", "input_feature", "output_feature"),
+        ("output", "batch", "feature"),
+    ]
+)
+HUGE_NUMBERS = [
+    (convolution(f"[b, {HUGE}, f]x[0, i, o]->[b, 0, f]"), f"line 2 names a convolution's spatial dimension {HUGE}"),
+    (convolution("[b, 0, f]x[0x3B9ACA07, // a comment\n i, o]->[b, 0, f]"), "spatial dimension 0x3B9ACA07"),
+    (convolution(f"[b, 0, f]x[0, i, o]->[b,{HUGE},f]"), f"spatial dimension {HUGE}"),
+    (convolution(f"[b, ?, -0, {HUGE}, f]x[0, i, o]->[b, 0, f]"), f"spatial dimension {HUGE}"),
+    (function("main", "", f"%x#{HUGE}"), f"line 3 names an op's result number {HUGE}"),
+    (convolution("[b, 0, f]x[0, i, o]->[b, 0, f]"), "accepted"),
+]
+HUGE_NUMBERS_FOR_A_CHILD_PROCESS = [
+    (convolution(f"raw {RAW_DIMENSIONS}"), "not a valid StableHLO module"),
+    (with_a_long_shape(f"stablehlo.dynamic_reshape %x, %s : ({SCALAR}, {{shape}})"), "far too large"),
+    (
+        with_a_long_shape(f"stablehlo.rng %x, %x, %s, distribution = NORMAL : ({SCALAR}, {SCALAR}, {{shape}})"),
+        "far too",
+    ),
+    (f"func.func @main(%x: tensor<{HUGE}xi64>) {{ return }}", "accepted"),
+]
+PEAK_MEMORY = """
+import resource, sys
+import jax_xpu
+for source in sys.argv[1:]:
+    try:
+        jax_xpu.compile(source, target="bmg")
+        print("accepted")
+    except Exception as error:
+        print(type(error).__name__, ascii(str(error)))
+print(max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)) >> 10)
+"""
+
+
+@pytest.mark.parametrize(
+    "cases", [HUGE_NUMBERS, pytest.param(HUGE_NUMBERS_FOR_A_CHILD_PROCESS, marks=pytest.mark.slow)]
+)
+def test_a_huge_number_is_refused_in_little_memory(cases):
+    command = [sys.executable, "-c", PEAK_MEMORY, *(source for source, _ in cases)]
+    *lines, mebibytes = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    for line, (_, message) in zip(lines, cases, strict=True):
+        assert message in line and line.startswith(("accepted", "CompileError"))
+    assert int(mebibytes) < 2000  # a child starts with its parent's peak
+
+
 def sample():
     def function(x):
         return jax.lax.scan(lambda total, row: (total + row * np.arange(4.0), row.sum()), x[0], x[::2] @ jnp.eye(4))

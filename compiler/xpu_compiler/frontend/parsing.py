@@ -17,7 +17,13 @@ MAX_BRACKETS = 500  # open at once in text; MLIR's parser recurses on each, and 
 
 BYTECODE_MAGIC = b"ML\xefR"
 _MAX_MESSAGE = 1000
-_BRACKET_OR_SKIPPED = re.compile(r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"?|//[^\n]*+|->|[(\[{<>}\])]')
+_STRING_OR_COMMENT = re.compile(r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"?|//[^\n]*+')
+_BRACKET_OR_SKIPPED = re.compile(_STRING_OR_COMMENT.pattern + r"|->|[(\[{<>}\])]")
+# MLIR's parser makes a table as long as each of these numbers, and only then checks it.
+_RESULT_NUMBER = re.compile(r"%[\w.$-]++\s*+#(\d++)")
+_LIST_OF_WORDS = re.compile(r"\[[\w\s,?-]*+")
+_LAYOUT_LETTER = re.compile(r"\b[bfio]\b")
+_NUMBER = re.compile(r"\b(?:0x[0-9A-Fa-f]+|\d+)")
 _DYNAMIC_OP = re.compile(
     r'"?(stablehlo\.dynamic_(?:reshape|broadcast_in_dim))"?\s*+\(?\s*+(%[\w#.$-]++\s*+,\s*+%[\w#.$-]++)\s*+\)?'
     r"(?:\s*+,\s*+dims\s*+=\s*+(\[[-\d, ]*+\])|\s*+<(\{[^{}]*+\})>)?"
@@ -53,6 +59,7 @@ def is_portable_artifact(source: bytes) -> bool:
 
 def _parse_text(text: str, context: Any) -> Any:
     _check_brackets(text)
+    _check_numbers(text)
     try:
         return ir.Module.parse(text.encode(), context)
     except ir.MLIRError as error:
@@ -78,6 +85,22 @@ def _check_brackets(text: str) -> None:
         elif first in "([{<" and (depth := depth + 1) > MAX_BRACKETS:
             line = text.count("\n", 0, match.start()) + 1
             raise CompileError(f"Line {line} of the module nests brackets too deeply; the limit is {MAX_BRACKETS}.")
+
+
+def _check_numbers(text: str) -> None:
+    text = _STRING_OR_COMMENT.sub("", text)
+
+    def check(number: str, limit: int, at: int, what: str) -> None:
+        if len(number) > 20 or int(number, 16 if "x" in number else 10) >= limit:
+            line = text.count("\n", 0, at) + 1
+            raise CompileError(f"This is not a valid StableHLO module: line {line} names {what} {number[:20]}.")
+
+    for use in _RESULT_NUMBER.finditer(text):
+        check(use[1], len(text), use.start(), "an op's result number")  # each result has a type in the text
+    for layout in _LIST_OF_WORDS.finditer(text):
+        if _LAYOUT_LETTER.search(layout[0]):
+            for number in _NUMBER.findall(layout[0]):
+                check(number, mlir.MAX_RANK, layout.start(), "a convolution's spatial dimension")
 
 
 class Extent(NamedTuple):
