@@ -2,7 +2,7 @@
 
 The executor has two banks of registers, private to each call:
 
-- Symbols hold 64-bit integers. They start at 0, but for those bound to the arguments' dimensions.
+- Symbols hold 128-bit integers. They start at 0, but for those bound to the arguments' dimensions.
 - Buffers hold counted references to device memory. Parameter `i` arrives in buffer `i`.
 
 Arrays are dense, row-major and aligned to 64 bytes; `bool` and the sub-byte types take a byte an element. Memory
@@ -18,6 +18,7 @@ from xpu_compiler.kernel import Kernel
 
 # An integer, ("symbol", index), or (operator, left, right) with one of: add, mul, floordiv, mod, min, max, lt, eq.
 # floordiv and mod round as Python's do, and give 0 for a zero divisor. lt and eq give 0 or 1.
+# It is exact: a step that does not fit in 128 bits fails the call.
 Formula: TypeAlias = "int | tuple[str, int] | tuple[str, Formula, Formula]"
 
 

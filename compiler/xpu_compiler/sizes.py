@@ -14,6 +14,7 @@ Shape: TypeAlias = tuple[Size, ...]
 
 # What heuristics assume of a symbol whose value they cannot know.
 TYPICAL_SYMBOL_VALUE = 256
+_LONGEST_DIMENSION = 1 << 40
 
 
 @dataclass(frozen=True, order=True)
@@ -92,7 +93,8 @@ class Expr:
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
-        low = high = 0.0
+        low: float = 0  # integers where they are finite, since a float would round past 2**53
+        high: float = 0
         for monomial, coefficient in self.terms.items():
             term: tuple[float, float] = (coefficient, coefficient)
             for atom in monomial:
@@ -100,6 +102,16 @@ class Expr:
                 term = (min(corners), max(corners))
             low, high = low + term[0], high + term[1]
         return low, high
+
+    @cached_property
+    def reaches(self) -> tuple[int, int]:
+        """Bounds on the magnitude of its value, and on that of every step to it."""
+        total = steps = 0
+        for monomial, coefficient in self.terms.items():
+            atoms = list(map(_atom_reaches, monomial))
+            total += abs(coefficient) * math.prod(max(value, 1) for value, _ in atoms)
+            steps = max([steps, *(inner for _, inner in atoms)])
+        return total, max(total, steps)
 
     @cached_property
     def symbols(self) -> frozenset[int]:
@@ -127,6 +139,15 @@ def _symbol_index(atom: Atom) -> int:
     index = atom.operands[0]
     assert isinstance(index, int)
     return index
+
+
+def _atom_reaches(atom: Atom) -> tuple[int, int]:
+    known = max(map(abs, atom.bounds))
+    if atom.operator == "symbol":
+        value = _LONGEST_DIMENSION if known == math.inf else int(known)
+        return value, value
+    operands = max(abs(x) if isinstance(x, int) else x.reaches[0] for x in atom.operands)
+    return int(min(known, max(operands, 1))), max(map(reach, atom.operands))
 
 
 def _atom_formula(atom: Atom) -> Formula:
@@ -157,6 +178,16 @@ def _opaque(operator: str, a: Size, b: Size, low: float, high: float) -> Size:
 
 def symbol(index: int, *, signed: bool = False, least: int = 0) -> Expr:
     return Expr({(Atom(f"s{index}", "symbol", (index,), (-math.inf if signed else least, math.inf)),): 1})
+
+
+def data_symbol(index: int, limits: tuple[int, int]) -> Expr:
+    """A symbol for an integer that was read from the device."""
+    return Expr({(Atom(f"s{index}", "symbol", (index,), limits),): 1})
+
+
+def reach(size: Size) -> int:
+    """A bound on the magnitude of every step in evaluating `size`."""
+    return abs(size) if isinstance(size, int) else size.reaches[1]
 
 
 def bounds(size: Size) -> tuple[float, float]:

@@ -31,17 +31,24 @@ size_t checked_index(nb::handle value, size_t count, const char* bank) {
   return static_cast<size_t>(index);
 }
 
+Formula constant(nb::handle value) {
+  constexpr int kLowBits = 62;
+  int overflow = 0;
+  int64_t narrow = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
+  if (PyErr_Occurred()) throw nb::python_error();
+  if (!overflow) return narrow;
+  Formula high = constant(value >> nb::int_(kLowBits));
+  Integer scale = Integer{1} << kLowBits, low = PyLong_AsUnsignedLongLongMask(value.ptr()) % scale;
+  if (high.is_constant() && high.evaluate({}) == high.value()) return high.value() * scale + low;
+  return Formula::binary("add", Formula::binary("mul", std::move(high), scale), low);  // it may overflow, if reached
+}
+
 class Reader {
  public:
   Reader(Counts counts, nb::handle linker) : counts_(counts), linker_(linker) {}
 
   Formula formula(nb::handle value) {
-    if (!nb::isinstance<nb::tuple>(value)) {
-      // Masked, since the bits of a 64-bit float or unsigned integer may exceed the signed range.
-      uint64_t bits = PyLong_AsUnsignedLongLongMask(value.ptr());
-      if (PyErr_Occurred()) throw nb::python_error();
-      return static_cast<int64_t>(bits);
-    }
+    if (!nb::isinstance<nb::tuple>(value)) return constant(value);
     auto name = nb::cast<std::string_view>(value[0]);
     if (name == "symbol") return Formula::symbol(symbol(value[1]));
     return Formula::binary(name, formula(value[1]), formula(value[2]));
@@ -206,7 +213,8 @@ CompileHook make_compile_hook(Counts counts, SharedObject specializer) {
     with_python([&] {
       nb::list requests;
       for (const Miss& miss : misses) {
-        requests.append(nb::make_tuple(*static_cast<nb::object*>(miss.dispatch->origin.get()), miss.symbols));
+        std::vector<int64_t> symbols(miss.symbols.begin(), miss.symbols.end());  // those that are sizes fit
+        requests.append(nb::make_tuple(*static_cast<nb::object*>(miss.dispatch->origin.get()), symbols));
       }
       nb::object answer = (*specializer)(requests);
       nb::object linker = answer[0];

@@ -23,12 +23,12 @@ std::string format_parameter(const ArrayType& parameter) {
 
 }  // namespace
 
-std::vector<int64_t> Executable::bind(const std::vector<Array>& arguments) const {
+Symbols Executable::bind(const std::vector<Array>& arguments) const {
   if (arguments.size() != program_.parameters.size()) {
     throw Error(ErrorCode::kInvalidArgument, program_.name + " takes " + std::to_string(program_.parameters.size()) +
                                                  " arrays, but got " + std::to_string(arguments.size()) + ".");
   }
-  std::vector<int64_t> symbols(program_.symbol_count);
+  Symbols symbols(program_.symbol_count);
   for (size_t index = 0; index < arguments.size(); ++index) {
     const Array& argument = arguments[index];
     const ArrayType& parameter = program_.parameters[index];

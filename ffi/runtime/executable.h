@@ -12,7 +12,7 @@ struct RunOptions {
   // For each result, null or memory of the caller's that the program may build it in.
   std::vector<StorageRef> result_memory;
   // The symbols' first values, for running a part of a program.
-  std::vector<int64_t> symbols;
+  Symbols symbols;
   // If given, receives a timed event for each launch.
   std::vector<std::unique_ptr<Event>>* timings = nullptr;
 };
@@ -28,7 +28,7 @@ class Executable : public std::enable_shared_from_this<Executable> {
   const Program& program() const { return program_; }
 
   // Throws unless the arguments fit the parameters. Returns the symbols, with those of dynamic dimensions bound.
-  std::vector<int64_t> bind(const std::vector<Array>& arguments) const;
+  Symbols bind(const std::vector<Array>& arguments) const;
 
   // Returns before the device is done. The memory of an argument that nothing else refers to may be overwritten.
   std::vector<Array> run(std::vector<Array> arguments, RunOptions options = {});

@@ -1,7 +1,7 @@
 #include "ffi/runtime/formula.h"
 
 #include <algorithm>
-#include <string>
+#include <cstdlib>
 #include <utility>
 
 #include "ffi/drivers/error.h"
@@ -18,24 +18,34 @@ constexpr std::pair<std::string_view, Operator> kOperators[] = {
 
 [[noreturn]] void overflow() { throw Error(ErrorCode::kInvalidArgument, "A size does not fit in 64 bits."); }
 
-int64_t multiply(int64_t left, int64_t right) {
-  int64_t product;
+Integer multiply(Integer left, Integer right) {
+  Integer product;
   if (__builtin_mul_overflow(left, right, &product)) overflow();
   return product;
 }
 
-int64_t floor_mod(int64_t left, int64_t right) {
+// The usual case, which divides several times as fast.
+bool are_unsigned_words(Integer left, Integer right) { return (left | right) >> 64 == 0; }
+
+Integer floor_mod(Integer left, Integer right) {
   if (right == 0 || right == -1) return 0;
-  int64_t remainder = left % right;
+  if (are_unsigned_words(left, right)) return static_cast<uint64_t>(left) % static_cast<uint64_t>(right);
+  Integer remainder = left % right;
   return remainder != 0 && (remainder < 0) != (right < 0) ? remainder + right : remainder;
 }
 
-int64_t floor_divide(int64_t left, int64_t right) {
+Integer floor_divide(Integer left, Integer right) {
   if (right == 0 || right == -1) return multiply(left, right);
+  if (are_unsigned_words(left, right)) return static_cast<uint64_t>(left) / static_cast<uint64_t>(right);
   return left / right - (left % right != 0 && (left < 0) != (right < 0));
 }
 
 }  // namespace
+
+std::string to_text(Integer value) {
+  if (value == static_cast<int64_t>(value)) return std::to_string(static_cast<int64_t>(value));
+  return to_text(value / 10) + static_cast<char>('0' + std::abs(static_cast<int>(value % 10)));
+}
 
 Formula Formula::symbol(size_t index) {
   Formula formula(static_cast<int64_t>(index));
@@ -57,13 +67,13 @@ Formula Formula::binary(std::string_view name, Formula left, Formula right) {
 }
 
 bool Formula::reads_only(const std::vector<bool>& known) const {
-  if (is_symbol()) return known[value_];
+  if (is_symbol()) return known[value()];
   return std::ranges::all_of(operands_, [&](const Formula& operand) { return operand.reads_only(known); });
 }
 
-int64_t Formula::evaluate_operator(std::span<const int64_t> symbols) const {
-  int64_t left = operands_[0].evaluate(symbols);
-  int64_t right = operands_[1].evaluate(symbols);
+Integer Formula::evaluate_operator(std::span<const Integer> symbols) const {
+  Integer left = operands_[0].evaluate(symbols);
+  Integer right = operands_[1].evaluate(symbols);
   switch (operator_) {
     case Operator::kAdd:
       if (__builtin_add_overflow(left, right, &left)) overflow();

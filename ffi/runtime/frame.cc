@@ -15,11 +15,11 @@ bool is_only_reference(const StorageRef& storage) {
 }
 
 // Puts the values in place of {0}, {1} and so on.
-std::string fill_in(std::string message, const std::vector<int64_t>& values) {
+std::string fill_in(std::string message, const std::vector<Integer>& values) {
   for (size_t index = 0; index < values.size(); ++index) {
     std::string field = '{' + std::to_string(index) + '}';
     for (size_t at = message.find(field); at != std::string::npos; at = message.find(field, at)) {
-      message.replace(at, field.size(), std::to_string(values[index]));
+      message.replace(at, field.size(), to_text(values[index]));
     }
   }
   return message;
@@ -106,10 +106,10 @@ void Frame::execute(const command::Fill& fill) {
 void Frame::execute(const command::Launch& launch) {
   std::array<uint32_t, 3> groups;
   for (size_t axis = 0; axis < groups.size(); ++axis) {
-    int64_t count = evaluate(launch.grid[axis]);
+    Integer count = evaluate(launch.grid[axis]);
     if (count <= 0) return;
     if (count > std::numeric_limits<int32_t>::max()) {
-      throw Error(ErrorCode::kInvalidArgument, "Kernel " + launch.label + " has a grid of " + std::to_string(count) +
+      throw Error(ErrorCode::kInvalidArgument, "Kernel " + launch.label + " has a grid of " + to_text(count) +
                                                    " programs on one axis; the limit is 2147483647.");
     }
     groups[axis] = static_cast<uint32_t>(count);
@@ -135,13 +135,13 @@ size_t Frame::bind_arguments(const command::Launch& launch) {
   arguments_.resize(parameters.size() + hidden.size());
   size_t bytes = 0;
   for (size_t index = 0; index < parameters.size(); ++index) {
-    int64_t value = evaluate(launch.arguments[index]);
+    auto value = static_cast<uint64_t>(evaluate(launch.arguments[index]));
     if (parameters[index] == KernelSignature::kPointer) {
       const Storage& memory = *storage(value);
       arguments_[index] = {Argument::Kind::kPointer, sizeof(void*), reinterpret_cast<uintptr_t>(memory.address())};
       bytes += memory.size();
     } else {
-      arguments_[index] = {Argument::Kind::kScalar, parameters[index], static_cast<uint64_t>(value)};
+      arguments_[index] = {Argument::Kind::kScalar, parameters[index], value};
     }
   }
   std::ranges::copy(hidden, arguments_.begin() + parameters.size());
@@ -174,7 +174,7 @@ void Frame::execute(const command::ReadSize& read) {
   size_t bytes = read.dtype->bytes;
   uint64_t bits = 0;
   submission_.read(&bits, address(read.buffer, read.element * bytes, bytes), bytes);
-  int64_t value = static_cast<int64_t>(bits);
+  Integer value = bits;
   if (read.dtype->name.starts_with("int")) {
     int unused_bits = 64 - std::stoi(std::string(read.dtype->name.substr(3)));
     value = static_cast<int64_t>(bits << unused_bits) >> unused_bits;
@@ -185,7 +185,7 @@ void Frame::execute(const command::ReadSize& read) {
 
 void Frame::execute(const command::Check& check) {
   if (evaluate(check.condition) != 0) return;
-  std::vector<int64_t> values;
+  std::vector<Integer> values;
   for (const Formula& value : check.values) values.push_back(evaluate(value));
   throw Error(ErrorCode::kInvalidArgument, fill_in(check.message, values));
 }
@@ -198,8 +198,8 @@ void Frame::execute(const command::While& loop) {
 }
 
 void Frame::execute(const command::Case& choice) {
-  uint64_t index = static_cast<uint64_t>(evaluate(choice.index));
-  execute(choice.branches[std::min<uint64_t>(index, choice.branches.size() - 1)]);
+  Integer index = evaluate(choice.index), last = choice.branches.size() - 1;
+  execute(choice.branches[static_cast<size_t>(index < 0 ? last : std::min(index, last))]);
 }
 
 void Frame::execute(const command::HostCall& call) {
@@ -232,10 +232,12 @@ void Frame::execute(const command::Call& call) {
 }
 
 size_t Frame::evaluate_size(const Formula& formula) const {
-  int64_t size = evaluate(formula);
+  Integer size = evaluate(formula);
   if (size < 0) {
-    throw Error(ErrorCode::kInvalidArgument,
-                program_.name + " computed a negative size, " + std::to_string(size) + ".");
+    throw Error(ErrorCode::kInvalidArgument, program_.name + " computed a negative size, " + to_text(size) + ".");
+  }
+  if (size > std::numeric_limits<int64_t>::max()) {
+    throw Error(ErrorCode::kInvalidArgument, program_.name + " computed a size that does not fit in 64 bits.");
   }
   return static_cast<size_t>(size);
 }

@@ -34,7 +34,7 @@ class Frame {
   void execute(const command::HostCall& call);
   void execute(const command::Call& call);
 
-  int64_t evaluate(const Formula& formula) const { return formula.evaluate(symbols_); }
+  Integer evaluate(const Formula& formula) const { return formula.evaluate(symbols_); }
   size_t evaluate_size(const Formula& formula) const;
   Shape evaluate_shape(const ArrayType& type) const;
   const StorageRef& storage(size_t buffer) const;
@@ -47,7 +47,7 @@ class Frame {
   Submission& submission_;
   const Program& program_;
   RunOptions options_;
-  std::vector<int64_t> symbols_;
+  Symbols symbols_;
   std::vector<bool> assigned_;
   std::vector<StorageRef> buffers_;
   std::vector<Argument> arguments_;

@@ -7,7 +7,7 @@ namespace {
 
 // Walks the program without running it.
 struct Lookahead {
-  std::vector<int64_t> symbols;
+  Symbols symbols;
   std::vector<bool> known;
   std::vector<Miss> misses;
   bool will_fail = false;
@@ -52,8 +52,8 @@ struct Lookahead {
 
 }  // namespace
 
-std::vector<Miss> foresee_misses(const Program& program, const command::Dispatch& missed,
-                                 const std::vector<int64_t>& symbols, const std::vector<bool>& known) {
+std::vector<Miss> foresee_misses(const Program& program, const command::Dispatch& missed, const Symbols& symbols,
+                                 const std::vector<bool>& known) {
   Lookahead lookahead{symbols, known, {{&missed, symbols}}};
   lookahead.walk(program.commands);
   return std::move(lookahead.misses);

@@ -13,7 +13,7 @@ Variants::~Variants() {
   for (Node* node = first_; node;) delete std::exchange(node, node->next.load());
 }
 
-const Variant* Variants::find(std::span<const int64_t> symbols) const {
+const Variant* Variants::find(std::span<const Integer> symbols) const {
   for (const Node* node = first_; node; node = node->next) {
     if (node->variant.guard.evaluate(symbols) != 0) return &node->variant;
   }

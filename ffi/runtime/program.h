@@ -121,7 +121,7 @@ class Variants {
   Variants(const Variants&) = delete;
   ~Variants();
 
-  const Variant* find(std::span<const int64_t> symbols) const;
+  const Variant* find(std::span<const Integer> symbols) const;
   void add(Variant variant);
 
  private:
@@ -147,7 +147,7 @@ struct Command {
 // A dispatch with no variant for these symbols.
 struct Miss {
   const command::Dispatch* dispatch;
-  std::vector<int64_t> symbols;
+  Symbols symbols;
 };
 
 // Adds a variant to the first dispatch, which a call waits for. The others lie ahead, and are worth building with it.

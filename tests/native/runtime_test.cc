@@ -25,7 +25,7 @@ TEST(threads_add_variants_while_others_run_them) {
   Program program = rig.program();
   program.commands.push_back({command::Dispatch{nullptr, {0}}});
   program.compile_hook = [&](const std::vector<Miss>& misses) {
-    int64_t size = misses[0].symbols[0];
+    Integer size = misses[0].symbols[0];
     command::Variant variant{Formula::binary("eq", rig.size, size), {}};
     variant.commands.push_back({command::Launch{rig.kernel(), {1, 0, size, rig.size}, {1, 1, 1}, "shift"}});
     misses[0].dispatch->variants->add(std::move(variant));
@@ -125,13 +125,15 @@ TEST(profiles_count_the_launches_of_all_threads) {
 }
 
 TEST(formulas_at_the_edges) {
-  auto evaluate = [](const char* name, int64_t left, int64_t right) {
+  auto evaluate = [](const char* name, Integer left, Integer right) {
     return Formula::binary(name, left, right).evaluate({});
   };
   EXPECT(evaluate("floordiv", -7, 2) == -4 && evaluate("mod", -7, 2) == 1);
   EXPECT(evaluate("floordiv", 7, 0) == 0 && evaluate("mod", INT64_MIN, -1) == 0);
-  EXPECT(error_of([&] { evaluate("floordiv", INT64_MIN, -1); }) == "A size does not fit in 64 bits.");
-  EXPECT(error_of([&] { evaluate("add", INT64_MAX, 1); }) == "A size does not fit in 64 bits.");
+  EXPECT(to_text(evaluate("floordiv", INT64_MIN, -1)) == "9223372036854775808");
+  EXPECT(to_text(evaluate("add", INT64_MIN, -1)) == "-9223372036854775809");
+  EXPECT(evaluate("mod", Integer{UINT64_MAX} + 6, 10) == 1 && evaluate("lt", -1, UINT64_MAX) == 1);
+  EXPECT(error_of([&] { evaluate("mul", UINT64_MAX, UINT64_MAX); }) == "A size does not fit in 64 bits.");
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 """Evaluates small integer arrays as sizes, so that shape arithmetic runs on the host."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -67,6 +68,7 @@ _WIDE_SIGNED = {**_ARITHMETIC, "convert": lambda x: x}
 # Past these, an element is left to the device. Repeated squaring would otherwise make a polynomial without end.
 _MAX_DEPTH = 60
 _MAX_FORMULA_TEXT = 2000
+_MAX_REACH = 1 << 120  # the executor has 128 bits, and a loop adds a few steps
 
 Position = tuple[int, ...]
 
@@ -91,13 +93,22 @@ def _is_rounded_down(select: Node) -> bool:
     return _matches(select, ("select", ("and", signs_differ, ("ne", ("remainder", x, y), 0)), adjusted, plain))
 
 
-def _wrapped(value: Size, dtype: DType) -> Size:
+def wrapped(value: Size, dtype: DType) -> Size:
+    """What `value` becomes in an integer of that type."""
     low, high = dtype.limits
     least, most = sizes.bounds(value)
-    is_dimension = any(value == sizes.symbol(index) for index in sizes.symbols_in([value]))
-    if dtype.bits == 64 or dtype is BOOL or is_dimension or low <= least <= most <= high:
+    is_dimension = most == math.inf and any(value == sizes.symbol(index) for index in sizes.symbols_in([value]))
+    is_wide_enough = dtype.kind == "signed" and (sizes.reach(value) <= high or (is_dimension and dtype.bits >= 32))
+    if dtype is BOOL or is_wide_enough or low <= least <= most <= high:
         return value
     return (value - low) % (1 << dtype.bits) + low
+
+
+def _is_manageable(value: Size, dtype: DType, wrapping: bool) -> bool:
+    if isinstance(value, int):
+        return dtype.limits[0] <= value <= dtype.limits[1]
+    # A size that overflows the executor is an error, but arithmetic that wraps must give the device's answer.
+    return len(value.text) <= _MAX_FORMULA_TEXT and not (wrapping and sizes.reach(value) > _MAX_REACH)
 
 
 def _positions(node: Node) -> list[Position]:
@@ -123,8 +134,9 @@ class HostValues:
         """For a node of static shape: each element, or None where it depends on data."""
         return [self._element(node, position, wrapping, 0) for position in _positions(node)]
 
-    def learn(self, node: Node, values: Sequence[Size]) -> None:
-        """Records elements that were read from the device."""
+    def learn(self, node: Node, symbols: Sequence[Size]) -> None:
+        """Records the symbols that its elements were read into."""
+        values = [sizes.data_symbol(index, node.dtype.limits) for each in symbols for index in sizes.symbols_in([each])]
         self._read[node] = dict(zip(_positions(node), values, strict=True))
         self._known = {key: value for key, value in self._known.items() if value is not None}
 
@@ -134,12 +146,9 @@ class HostValues:
         key = (node, position, wrapping)
         if key not in self._known:
             value = self._compute(node, position, wrapping, depth + 1)
-            low, high = node.dtype.limits
-            if value is None or (
-                not low <= value <= high if isinstance(value, int) else len(value.text) > _MAX_FORMULA_TEXT
-            ):
+            if value is None or not _is_manageable(value, node.dtype, wrapping):
                 value = self._read[node][position] if node in self._read else None
-            self._known[key] = _wrapped(value, node.dtype) if wrapping and value is not None else value
+            self._known[key] = wrapped(value, node.dtype) if wrapping and value is not None else value
         return self._known[key]
 
     def _compute(self, node: Node, position: Position, wrapping: bool, depth: int) -> Size | None:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 from xpu_compiler import sizes
+from xpu_compiler.dtypes import DType
+from xpu_compiler.frontend.host_values import wrapped
 from xpu_compiler.frontend.op import Op, rule
 from xpu_compiler.graph.node import Node, Region
 from xpu_compiler.graph.rewrite import inline
@@ -68,7 +70,7 @@ def _trip_count(
     limit = dict(zip(condition.parameters[len(inits) :], captures)).get(test.operands[1])
     if limit is None and op.scope.module.host_values.of(test.operands[1], wrapping=True) is not None:
         limit = test.operands[1]
-    if limit is None or _step_of(body, position) != 1 or limit.dtype.limits[1] >= 1 << 63:
+    if limit is None or _step_of(body, position) != 1:
         return None
     first, last = op.value(inits[position]), op.value(limit)
     return sizes.maximum(last - first, 0), {position: first}
@@ -81,8 +83,7 @@ def _counted_loop(
     steps = {i: step for i in range(len(inits)) if (step := _step_of(body, i)) is not None}
     for position, step in steps.items():
         known = op.scope.module.host_values.of(inits[position], wrapping=True)
-        # Sizes have 64 bits and a sign, so a counter that may wrap past those stays on the device.
-        if known is not None and abs(step) < 1 << 31 and abs(sizes.typical(known[0])) < 1 << 62:
+        if known is not None and abs(step) < 1 << 31:  # a longer step, times the trips, could overflow the executor
             firsts[position] = known[0]
     kept = [i for i in range(len(inits)) if i not in firsts]
     counter, trip = op.b.symbols.fresh()
@@ -102,4 +103,8 @@ def _counted_loop(
         trips=trips,
     )
     finals = dict(zip(kept, results))
-    return [finals.get(i) or op.b.size(firsts[i] + trips * steps[i], x.dtype) for i, x in enumerate(inits)]
+    return [finals.get(i) or _counter(op, firsts[i] + trips * steps[i], x.dtype) for i, x in enumerate(inits)]
+
+
+def _counter(op: Op, value: Size, dtype: DType) -> Node:
+    return op.b.size(wrapped(value, dtype) if isinstance(value, int) else value, dtype)  # a kernel wraps the others

@@ -133,7 +133,7 @@ def _real_dynamic_slice(op: Op) -> Node:
                 op.require(fits, "a window of {0} does not fit a dimension of {1}", length, size)
             scalars = [
                 op.b.view(starts, (), [AxisMap(axis)]) if known is None else op.b.size(known, starts.dtype)
-                for axis, known in enumerate(host.elements(starts))
+                for axis, known in enumerate(host.elements(starts, wrapping=True))
             ]
             return op.b.dynamic_slice(x, scalars, tuple(window))
     return strided_slice(op, x, op.sizes(starts), op.sizes(limits), op.sizes(steps))
