@@ -7,7 +7,8 @@ The executor has two banks of registers, private to each call:
 
 Arrays are dense, row-major and aligned to 64 bytes; `bool` and the sub-byte types take a byte an element. Memory
 is written in place only while one reference to it exists, so a donated argument is reused and any other is left
-alone, and results may share memory with arguments, constants and each other.
+alone. A program may leave a result in the memory of an argument, a constant or another result; the executor then
+copies it for the caller.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -67,6 +67,12 @@ Storage::~Storage() {
   queue_->allocator().release({block_size_, address_ - guard_bytes_});
 }
 
+bool is_only_reference(const StorageRef& storage) {
+  if (storage.use_count() != 1) return false;
+  // Another thread may just have read the memory and dropped its reference; a copy synchronises with that.
+  return StorageRef(storage) != nullptr;
+}
+
 size_t byte_size(const DType& dtype, std::span<const int64_t> shape) {
   if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; })) {
     throw Error(ErrorCode::kInvalidArgument, "An array " + format_type(dtype, shape) + " has a negative size.");

@@ -50,6 +50,9 @@ class Storage {
 };
 
 using StorageRef = std::shared_ptr<Storage>;
+
+bool is_only_reference(const StorageRef& storage);
+
 using Shape = std::vector<int64_t>;
 
 // Throws for a negative dimension, or a size past 64 bits.

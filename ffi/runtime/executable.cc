@@ -49,8 +49,15 @@ Symbols Executable::bind(const std::vector<Array>& arguments) const {
 
 std::vector<Array> Executable::run(std::vector<Array> arguments, RunOptions options) {
   if (options.symbols.empty()) options.symbols = bind(arguments);
+  bool caller_copies = !options.result_memory.empty();
   Submission submission(*queue_, &graphs_);
   std::vector<Array> results = Frame(submission, program_, std::move(options)).run(std::move(arguments));
+  if (!caller_copies) {
+    // Backwards, so that the first of equal results keeps a donated argument's memory.
+    for (auto result = results.rbegin(); result != results.rend(); ++result) {
+      if (size_t bytes = result->bytes()) submission.own(result->storage, bytes);
+    }
+  }
   Ticket ready = submission.flush();
   for (Array& result : results) result.ready = ready;
   return results;

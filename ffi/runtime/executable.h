@@ -31,6 +31,7 @@ class Executable : public std::enable_shared_from_this<Executable> {
   Symbols bind(const std::vector<Array>& arguments) const;
 
   // Returns before the device is done. The memory of an argument that nothing else refers to may be overwritten.
+  // Each result has memory of its own, unless `result_memory` is given.
   std::vector<Array> run(std::vector<Array> arguments, RunOptions options = {});
 
  private:

@@ -8,12 +8,6 @@
 namespace xpu {
 namespace {
 
-bool is_only_reference(const StorageRef& storage) {
-  if (storage.use_count() != 1) return false;
-  // Another thread may just have read the memory and dropped its reference; a copy synchronises with that.
-  return StorageRef(storage) != nullptr;
-}
-
 // Puts the values in place of {0}, {1} and so on.
 std::string fill_in(std::string message, const std::vector<Integer>& values) {
   for (size_t index = 0; index < values.size(); ++index) {
@@ -81,11 +75,9 @@ void Frame::execute(const command::Share& share) {
 }
 
 void Frame::execute(const command::Own& own) {
-  if (is_only_reference(storage(own.buffer))) return;
   size_t bytes = evaluate_size(own.bytes);
-  StorageRef copy = submission_.allocate(bytes);
-  submission_.copy(copy->address(), address(own.buffer, 0, bytes), bytes);
-  buffers_[own.buffer] = std::move(copy);
+  address(own.buffer, 0, bytes);
+  submission_.own(buffers_[own.buffer], bytes);
 }
 
 void Frame::execute(const command::LoadConstant& load) { buffers_[load.buffer] = program_.constants[load.index]; }

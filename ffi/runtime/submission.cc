@@ -45,6 +45,13 @@ StorageRef Submission::allocate(size_t bytes) {
   return storage;
 }
 
+void Submission::own(StorageRef& storage, size_t bytes) {
+  if (is_only_reference(storage)) return;
+  StorageRef duplicate = allocate(bytes);
+  copy(duplicate->address(), storage->address(), bytes);
+  storage = std::move(duplicate);
+}
+
 Allocator::Block Submission::acquire(size_t bytes) {
   const DeviceInfo& info = queue_.info();
   Allocator& allocator = queue_.allocator();

@@ -18,6 +18,8 @@ class Submission {
   Queue& queue() const { return queue_; }
 
   StorageRef allocate(size_t bytes);
+  // Replaces `storage` by a copy of its first bytes, unless it is the only reference to its memory.
+  void own(StorageRef& storage, size_t bytes);
 
   // `bytes` is the size of the memory that the launch may touch.
   void launch(const Launch& launch, const std::string& label, size_t bytes);

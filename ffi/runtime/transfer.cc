@@ -64,7 +64,13 @@ void download(const Array& array, void* host) {
 }
 
 Array copy_to(Queue& queue, const Array& array) {
-  if (&array.storage->queue() == &queue) return array;  // shared memory is never written in place
+  if (&array.storage->queue() == &queue) {
+    Array copy = array;
+    Submission submission(queue);
+    submission.own(copy.storage, copy.bytes());
+    copy.ready = submission.flush();
+    return copy;
+  }
   auto host = std::make_unique_for_overwrite<char[]>(array.bytes());
   download(array, host.get());
   return upload(queue, *array.dtype, array.shape, host.get());

@@ -14,6 +14,7 @@ Array upload(Queue& queue, const DType& dtype, Shape shape, const void* host,
 // Waits for the array.
 void download(const Array& array, void* host);
 
+// The copy has memory of its own.
 Array copy_to(Queue& queue, const Array& array);
 
 }  // namespace xpu
