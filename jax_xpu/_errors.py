@@ -28,7 +28,6 @@ class DeviceError(RuntimeError):
 
 
 _CODES = (
-    (KeyboardInterrupt, Code.CANCELLED),
     (MemoryError, Code.RESOURCE_EXHAUSTED),
     (DeviceError, Code.UNAVAILABLE),
     (UnsupportedError, Code.UNIMPLEMENTED),

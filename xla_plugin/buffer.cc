@@ -13,18 +13,20 @@
 xpu::Array PJRT_Buffer::array() const {
   std::lock_guard lock(mutex_);
   if (array_.storage) return array_;
+  if (failure_) throw *failure_;
   throw xpu::Error(xpu::ErrorCode::kInvalidArgument,
                    "The array " + xpu::format_type(dtype(), shape()) + " has been deleted or donated.");
 }
 
 bool PJRT_Buffer::is_deleted() const {
   std::lock_guard lock(mutex_);
-  return !array_.storage;
+  return !array_.storage && !failure_;
 }
 
 void PJRT_Buffer::drop_memory() {
   std::lock_guard lock(mutex_);
   array_.storage.reset();
+  failure_.reset();
 }
 
 void PJRT_Buffer::pin() {
@@ -73,6 +75,13 @@ PJRT_Device* destination(PJRT_Device* device, PJRT_Memory* memory) {
   return memory ? Memory::of(memory).device : device;
 }
 
+template <typename Make>
+PJRT_Buffer* make_buffer(PJRT_Device* device, const DType& dtype, const Shape& shape, Make make) {
+  PJRT_Buffer* buffer = nullptr;
+  std::optional<Error> interruption = interruption_of([&] { buffer = new PJRT_Buffer(device, make()); });
+  return interruption ? new PJRT_Buffer(device, dtype, shape, *interruption) : buffer;
+}
+
 void from_host(PJRT_Client_BufferFromHostBuffer_Args& args) {
   require_row_major(args.device_layout);
   PJRT_Device* device = destination(args.device, args.memory);
@@ -81,7 +90,9 @@ void from_host(PJRT_Client_BufferFromHostBuffer_Args& args) {
   } else {
     Shape shape(args.dims, args.dims + args.num_dims);
     std::span strides(args.byte_strides, args.num_byte_strides);
-    args.buffer = new PJRT_Buffer(device, upload(device->queue(), dtype_of(args.type), shape, args.data, strides));
+    const DType& dtype = dtype_of(args.type);
+    args.buffer =
+        make_buffer(device, dtype, shape, [&] { return upload(device->queue(), dtype, shape, args.data, strides); });
   }
   args.done_with_host_buffer = new PJRT_Event;
 }
@@ -128,7 +139,7 @@ void ready_event(PJRT_Buffer_ReadyEvent_Args& args) {
 }
 
 PJRT_Buffer* copy(const PJRT_Buffer& buffer, PJRT_Device* device) {
-  return new PJRT_Buffer(device, copy_to(device->queue(), buffer.array()));
+  return make_buffer(device, buffer.dtype(), buffer.shape(), [&] { return copy_to(device->queue(), buffer.array()); });
 }
 
 void unsafe_pointer(PJRT_Buffer_UnsafePointer_Args& args) {

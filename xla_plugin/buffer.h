@@ -8,6 +8,9 @@
 struct PJRT_Buffer {
  public:
   PJRT_Buffer(PJRT_Device* device, xpu::Array array) : device(device), array_(std::move(array)) {}
+  // One that was never made. Each use gives the reason.
+  PJRT_Buffer(PJRT_Device* device, const xpu::DType& dtype, xpu::Shape shape, xpu::Error reason)
+      : device(device), array_{nullptr, &dtype, std::move(shape)}, failure_(std::move(reason)) {}
 
   // A new reference to its memory. Throws if it was deleted.
   xpu::Array array() const;
@@ -25,6 +28,7 @@ struct PJRT_Buffer {
  private:
   mutable std::mutex mutex_;
   xpu::Array array_;
+  std::optional<xpu::Error> failure_;
   std::vector<xpu::StorageRef> pins_;
 };
 

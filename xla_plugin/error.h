@@ -2,10 +2,12 @@
 
 #include <pjrt_c_api.h>
 
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "ffi/drivers/error.h"
+#include "ffi/runtime/interrupts.h"
 
 namespace xpu::pjrt {
 
@@ -20,9 +22,25 @@ void define(PJRT_Error* (*&entry)(Args*), Body body) {
       stored(*args);
       return nullptr;
     } catch (const std::exception&) {
-      return make_error(current_error());
+      Error error = current_error();
+      interrupts::pass_on(error);
+      return make_error(error);
     }
   };
+}
+
+// Runs `body`, and returns the error if Ctrl-C stops it. The entry point must then succeed, with buffers that hold the
+// error: were it to fail, JAX's exception would reach the user's handlers ahead of the KeyboardInterrupt.
+template <typename Body>
+std::optional<Error> interruption_of(Body body) {
+  try {
+    body();
+    return std::nullopt;
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kCancelled) throw;
+    interrupts::pass_on(error);
+    return error;
+  }
 }
 
 inline void set_text(std::string_view text, const char*& data, size_t& size) {

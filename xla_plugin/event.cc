@@ -1,22 +1,9 @@
 #include "xla_plugin/event.h"
 
-#include <chrono>
 #include <utility>
 
 namespace xpu::pjrt {
 namespace {
-
-// JAX never waits on an event: it asks for a callback and sleeps. Waking it from another thread takes longer than a
-// small kernel runs, so the callback comes at once where the wait is short.
-bool is_done_soon(Queue& queue, Ticket ticket) {
-  if (queue.wait_if_brief(ticket)) return true;
-  if (!queue.info().is_gpu) return false;  // spinning would take a core from the kernel
-  auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(500);
-  while (std::chrono::steady_clock::now() < deadline) {
-    if (queue.is_done(ticket)) return true;
-  }
-  return false;
-}
 
 void finish(PJRT_Event& event) {
   if (event.finish) std::exchange(event.finish, nullptr)();
@@ -28,6 +15,8 @@ void await(PJRT_Event& event) {
   finish(event);
 }
 
+// JAX never waits on an event: it asks for a callback and sleeps. Waking it from another thread takes longer than a
+// small kernel runs, so the callback comes at once where the wait is short.
 void on_ready(PJRT_Event_OnReady_Args& args) {
   PJRT_Event& event = *args.event;
   auto report = [event, callback = args.callback, user = args.user_arg](const Error* error) mutable {
@@ -38,7 +27,7 @@ void on_ready(PJRT_Event_OnReady_Args& args) {
   event.finish = nullptr;  // the callback has it now
   try {
     if (event.failure) throw *event.failure;
-    if (event.device && !is_done_soon(event.device->queue(), event.ticket)) {
+    if (event.device && !event.device->queue().wait_if_brief(event.ticket)) {
       event.device->waiter().call_when_done(event.ticket, std::move(report));
       return;
     }

@@ -52,6 +52,25 @@ void donate(const Program& program, std::span<PJRT_Buffer* const> buffers, const
   }
 }
 
+std::vector<Array> run(Executable& executable, std::span<PJRT_Buffer* const> buffers,
+                       const PJRT_ExecuteOptions& given) {
+  std::vector<Array> arguments;
+  arguments.reserve(buffers.size());
+  for (PJRT_Buffer* buffer : buffers) arguments.push_back(buffer->array());
+  // These two come before donating, so that a call that is refused or interrupted there loses nothing.
+  RunOptions options;
+  options.symbols = executable.bind(arguments);
+  executable.queue().wait_for_room();
+  donate(executable.program(), buffers, given);
+  return executable.run(std::move(arguments), std::move(options));
+}
+
+PJRT_Buffer* unmade_result(PJRT_Device* device, const ArrayType& type, const Error& reason) {
+  Shape shape;
+  for (const Formula& size : type.shape) shape.push_back(size.value());
+  return new PJRT_Buffer(device, *type.dtype, std::move(shape), reason);
+}
+
 void execute(PJRT_LoadedExecutable_Execute_Args& args) {
   ExitGate::Pass pass;
   PJRT_LoadedExecutable& loaded = *args.executable;
@@ -59,17 +78,13 @@ void execute(PJRT_LoadedExecutable_Execute_Args& args) {
   if (args.num_devices != 1 || (args.execute_device && args.execute_device != loaded.device)) {
     throw Error(ErrorCode::kInvalidArgument, loaded.info->name + " runs only on the device it was compiled for.");
   }
-  std::span buffers(args.argument_lists[0], args.num_args);
-  std::vector<Array> arguments;
-  arguments.reserve(buffers.size());
-  for (PJRT_Buffer* buffer : buffers) arguments.push_back(buffer->array());
-  RunOptions options;
-  options.symbols = loaded.executable->bind(arguments);  // before donating, so that a refused call loses nothing
-  donate(loaded.executable->program(), buffers, *args.options);
-
-  std::vector<Array> results = loaded.executable->run(std::move(arguments), std::move(options));
-  for (size_t index = 0; index < results.size(); ++index) {
-    args.output_lists[0][index] = new PJRT_Buffer(loaded.device, std::move(results[index]));
+  std::vector<Array> results;
+  std::optional<Error> interruption = interruption_of(
+      [&] { results = run(*loaded.executable, {args.argument_lists[0], args.num_args}, *args.options); });
+  const std::vector<TypedBuffer>& declared = loaded.executable->program().results;
+  for (size_t index = 0; index < declared.size(); ++index) {
+    args.output_lists[0][index] = interruption ? unmade_result(loaded.device, declared[index].type, *interruption)
+                                               : new PJRT_Buffer(loaded.device, std::move(results[index]));
   }
   // JAX watches this event for the call's effects, which are all on the host, and have happened by now.
   if (args.device_complete_events) args.device_complete_events[0] = new PJRT_Event;

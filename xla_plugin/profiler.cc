@@ -43,7 +43,9 @@ Error* guarded(Args* args) {
     body(*args);
     return nullptr;
   } catch (const std::exception&) {
-    return new Error(current_error());
+    Error error = current_error();
+    interrupts::pass_on(error);
+    return new Error(error);
   }
 }
 

@@ -8,6 +8,7 @@ namespace xpu {
 
 // The values are those of PJRT's and XLA FFI's error codes.
 enum class ErrorCode {
+  kCancelled = 1,  // by Ctrl-C
   kInvalidArgument = 3,
   kNotFound = 5,
   kResourceExhausted = 8,

@@ -3,6 +3,8 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 
+#include "ffi/python/interrupts.h"
+
 namespace xpu::python {
 
 SharedObject share(nb::handle object) {
@@ -23,6 +25,7 @@ void define_error_type(nb::module_& module) {
     try {
       std::rethrow_exception(exception);
     } catch (const Error& error) {
+      if (error.code() == ErrorCode::kCancelled && raise_held_interrupt()) return;
       nb::handle type(static_cast<PyObject*>(payload));
       nb::object raised = type(to_bytes(error.what()).attr("decode")("utf-8", "replace"));
       raised.attr("code") = static_cast<int>(error.code());
@@ -33,10 +36,9 @@ void define_error_type(nb::module_& module) {
 }
 
 Error to_error(nb::python_error& error) {
+  if (!error.matches(PyExc_Exception)) return hold_interrupt(error);
   nb::object described = nb::module_::import_("jax_xpu._errors").attr("describe")(error.value());
   auto [code, message] = nb::cast<std::pair<int, std::string>>(described);
-  // Native code passes on only a status, so Ctrl-C is delivered again once Python is back in charge.
-  if (error.matches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();
   return Error(static_cast<ErrorCode>(code), message);
 }
 

@@ -42,7 +42,7 @@ std::shared_ptr<void> host_memory(const Array& array) {
   nb::gil_scoped_release no_gil;
   Queue& queue = array.storage->queue();
   if (queue.info().shares_host_memory) {
-    queue.wait(array.ready);
+    queue.wait_interruptibly(array.ready);
     return {array.storage, array.storage->address()};
   }
   std::shared_ptr<char[]> copy(new char[array.bytes()]);

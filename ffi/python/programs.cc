@@ -29,7 +29,7 @@ std::vector<Array> run(Executable& executable, std::vector<Array> arguments, con
 std::vector<uint64_t> time_runs(Executable& executable, const std::vector<int64_t>& symbols, size_t runs) {
   std::vector<std::vector<std::unique_ptr<Event>>> events(runs);
   for (auto& timings : events) executable.run({}, {{}, {symbols.begin(), symbols.end()}, &timings});
-  executable.queue().wait(executable.queue().last_ticket());
+  executable.queue().wait_interruptibly(executable.queue().last_ticket());
   std::vector<uint64_t> totals(runs);
   for (size_t run = 0; run < runs; ++run) {
     for (const auto& event : events[run]) {

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "ffi/runtime/lookahead.h"
+#include "ffi/runtime/pacer.h"
 
 namespace xpu {
 namespace {
@@ -43,6 +44,7 @@ std::vector<Array> Frame::run(std::vector<Array> arguments) {
 void Frame::execute(const Commands& commands) {
   for (const Command& command : commands) {
     std::visit([this](const auto& each) { execute(each); }, command.value);
+    submission_.end_command();
   }
 }
 
@@ -183,9 +185,10 @@ void Frame::execute(const command::Check& check) {
 }
 
 void Frame::execute(const command::While& loop) {
+  Pacer pacer(submission_, *loop.stretch);
   for (execute(loop.condition); evaluate(loop.predicate) != 0; execute(loop.condition)) {
     execute(loop.body);
-    submission_.end_iteration();
+    pacer.end_iteration();
   }
 }
 

@@ -90,6 +90,7 @@ struct While {
   Commands condition;
   Formula predicate;
   Commands body;
+  std::unique_ptr<std::atomic<size_t>> stretch = std::make_unique<std::atomic<size_t>>(0);  // see `Pacer`
 };
 struct Case {
   Formula index;

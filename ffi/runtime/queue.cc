@@ -2,7 +2,15 @@
 
 #include <pthread.h>
 
+#include "ffi/runtime/interrupts.h"
+
 namespace xpu {
+namespace {
+
+constexpr std::chrono::microseconds kSpin(500);
+constexpr size_t kShortWaitCost = size_t{16} << 20;
+
+}  // namespace
 
 int fork_depth() {
   static int depth = 0;
@@ -63,10 +71,30 @@ bool Queue::wait_if_brief(Ticket ticket) {
   if (ticket <= timeline_.last_seen_done()) return true;
   require_own_process();
   Ticket marked = timeline_.last_marked();
-  if (ticket <= marked) return timeline_.is_done(ticket);
-  if (unmarked_cost_ > kBriefCost || !timeline_.is_done(marked)) return false;
-  wait(ticket);
-  return true;
+  if (ticket > marked && unmarked_cost_ <= kBriefCost && timeline_.is_done(marked)) {
+    wait(ticket);
+    return true;
+  }
+  if (!info_.is_gpu) return ticket <= marked && timeline_.is_done(ticket);  // spinning would take the kernel's core
+  auto deadline = std::chrono::steady_clock::now() + kSpin;
+  while (std::chrono::steady_clock::now() < deadline) {
+    if (is_done(ticket)) return true;
+  }
+  return false;
+}
+
+void Queue::wait_interruptibly(Ticket ticket) {
+  if (ticket <= timeline_.last_seen_done()) return;
+  ensure_marked(ticket);
+  if (timeline_.cost_in_flight() <= kShortWaitCost) return timeline_.wait(ticket);
+  if (wait_if_brief(ticket)) return;
+  // No driver's wait ends at a signal.
+  std::future<void> waited = waiting_thread_.post([this, ticket] { timeline_.wait(ticket); });
+  while (waited.wait_for(interrupts::kInterval) != std::future_status::ready) {
+    if (timeline_.is_done(ticket)) return;  // the thread may be in a longer wait that was given up
+    interrupts::check();
+  }
+  waited.get();
 }
 
 void Queue::retire(std::shared_ptr<void> object) {
@@ -86,7 +114,7 @@ void Queue::ensure_marked(Ticket ticket) {
 
 void Queue::mark() {
   if (issued_ == timeline_.last_marked()) return;
-  timeline_.add(issued_, device_->mark());
+  timeline_.add(issued_, unmarked_cost_, device_->mark());
   unmarked_cost_ = 0;
 }
 

@@ -8,12 +8,27 @@
 #include "ffi/runtime/allocator.h"
 #include "ffi/runtime/profile.h"
 #include "ffi/runtime/timeline.h"
+#include "ffi/runtime/worker.h"
 
 namespace xpu {
 
 struct QueueOptions {
   bool use_graphs = true;     // where the device can record them
   bool check_memory = false;  // poison fresh memory, and check its edges after every launch
+};
+
+// A thread that unlocks it and locks it again lets a waiting thread go first.
+class FairMutex {
+ public:
+  void lock() {
+    std::lock_guard next_in_line(line_);
+    held_.lock();
+  }
+  void unlock() { held_.unlock(); }
+
+ private:
+  std::mutex line_;
+  std::mutex held_;
 };
 
 // An open device, with its memory and its progress. Work enters it through a `Submission`.
@@ -36,8 +51,12 @@ class Queue : public std::enable_shared_from_this<Queue> {
   Ticket last_ticket() const { return issued_; }
   bool is_done(Ticket ticket);
   void wait(Ticket ticket);
-  // Waits only if so little is queued that waking another thread would take longer. Returns whether `ticket` is done.
+  // Waits only for less time than waking another thread would take. Returns whether `ticket` is done.
   bool wait_if_brief(Ticket ticket);
+  // Throws at Ctrl-C, and the work goes on: it must write to no memory of the caller's.
+  void wait_interruptibly(Ticket ticket);
+  // The same, until the host is no longer far ahead of the device.
+  void wait_for_room() { wait_interruptibly(timeline_.overdue()); }
 
   // Drops `object` when the work queued so far is done.
   void retire(std::shared_ptr<void> object);
@@ -59,9 +78,10 @@ class Queue : public std::enable_shared_from_this<Queue> {
   Allocator allocator_;
   Timeline timeline_;
   Profile profile_;
+  Worker waiting_thread_;
   int fork_depth_;
 
-  std::mutex mutex_;
+  FairMutex mutex_;
   std::atomic<Ticket> issued_ = 0;
   std::atomic<size_t> unmarked_cost_ = 0;  // about the bytes that the work since the last mark touches
   std::atomic<uint64_t> launches_ = 0;

@@ -5,6 +5,8 @@
 #include <cstring>
 #include <utility>
 
+#include "ffi/runtime/interrupts.h"
+
 namespace xpu {
 namespace {
 
@@ -12,7 +14,7 @@ constexpr size_t kCommandCost = size_t{16} << 10;
 constexpr Ticket kMaxUnmarkedCommands = 256;
 constexpr size_t kMaxGraphLaunches = 2048;
 constexpr size_t kMinLoopGraphLaunches = 64;
-constexpr size_t kSmallUploadBytes = size_t{64} << 10;
+constexpr size_t kSmallTransferBytes = size_t{64} << 10;
 
 constexpr size_t kGuardBytes = 256;
 constexpr std::string_view kGuard = "\xa5";
@@ -63,7 +65,8 @@ Allocator::Block Submission::acquire(size_t bytes) {
     throw failure("its largest allocation is " + std::to_string(info.max_allocation_bytes) + " bytes");
   }
   if (auto block = allocator.acquire(bytes)) return *block;
-  wait_locked();
+  wait(flush());
+  wait_locked();  // for what other threads queued meanwhile
   allocator.trim();
   if (auto block = allocator.acquire(bytes)) return *block;
   throw failure("arrays hold " + std::to_string(allocator.stats().bytes_in_use) + " of its " +
@@ -71,6 +74,7 @@ Allocator::Block Submission::acquire(size_t bytes) {
 }
 
 void Submission::launch(const Launch& launch, const std::string& label, size_t bytes) {
+  cost_ += bytes + kCommandCost;
   if (queue_.profile().is_on()) {
     uint64_t queued = nanoseconds_since_1970();
     queue_.profile().add(label, queued, launch_timed(launch, bytes));
@@ -98,6 +102,7 @@ std::unique_ptr<Event> Submission::launch_timed(const Launch& launch, size_t byt
 
 void Submission::copy(void* target, const void* source, size_t bytes) {
   if (bytes == 0) return;
+  cost_ += bytes + kCommandCost;
   queue_held_launches();
   if (may_run_here(bytes)) {
     std::memcpy(target, source, bytes);
@@ -109,6 +114,7 @@ void Submission::copy(void* target, const void* source, size_t bytes) {
 
 void Submission::fill(void* target, std::string_view pattern, size_t bytes) {
   if (bytes == 0) return;
+  cost_ += bytes + kCommandCost;
   queue_held_launches();
   if (may_run_here(bytes)) return fill_on_host(static_cast<char*>(target), pattern, bytes);
   device_.fill(target, pattern, bytes);
@@ -121,7 +127,7 @@ void Submission::upload(void* target, const void* host, size_t bytes) {
   // Queued work may still use the block's former contents, so the host writes to it only when the queue is idle.
   Timeline& timeline = queue_.timeline_;
   bool is_all_marked = queue_.issued_ == timeline.last_marked();
-  bool is_small = bytes <= kSmallUploadBytes;
+  bool is_small = bytes <= kSmallTransferBytes;
   bool is_nearly_idle = (is_all_marked || !is_small) && timeline.is_done(timeline.last_marked());
   if (is_nearly_idle && queue_.info().shares_host_memory) {
     wait_locked();
@@ -146,20 +152,44 @@ void Submission::download(void* host, const void* source, size_t bytes) {
 }
 
 void Submission::read(void* host, const void* source, size_t bytes) {
-  bool is_shared = queue_.info().shares_host_memory;
-  if (!is_shared) download(host, source, bytes);
-  unlocked([&](Ticket ticket) { queue_.wait(ticket); });
-  if (is_shared) std::memcpy(host, source, bytes);
+  if (queue_.info().shares_host_memory) {
+    wait(flush());
+    std::memcpy(host, source, bytes);
+  } else if (bytes <= kSmallTransferBytes) {
+    auto staging = std::make_shared<std::string>(bytes, '\0');  // outlives an interrupted wait
+    download(staging->data(), source, bytes);
+    queue_.timeline_.keep_until(queue_.issued_, staging);
+    wait(flush());
+    staging->copy(static_cast<char*>(host), bytes);
+  } else {
+    wait(flush());
+    download(host, source, bytes);
+    unlocked([&](Ticket ticket) { queue_.wait(ticket); });
+  }
 }
 
 void Submission::end_iteration() {
   if (held_.size() >= kMinLoopGraphLaunches) queue_held_launches();
+  auto now = std::chrono::steady_clock::now();
+  if (now < next_check_) return;
+  bool is_first = std::exchange(next_check_, now + interrupts::kInterval).time_since_epoch().count() == 0;
+  if (!is_first) unlocked([](Ticket) { interrupts::check(); });
 }
 
 Ticket Submission::flush() {
   queue_held_launches();
   if (queue_.unmarked_cost_ > kBriefCost) queue_.mark();
   return queue_.issued_;
+}
+
+Ticket Submission::mark() {
+  queue_held_launches();
+  queue_.mark();
+  return queue_.issued_;
+}
+
+void Submission::wait(Ticket ticket) {
+  unlocked([&](Ticket) { queue_.wait_interruptibly(ticket); });
 }
 
 void Submission::queue_held_launches() {
@@ -187,11 +217,7 @@ void Submission::account(size_t bytes) {
   if (++queue_.issued_ - queue_.timeline_.last_marked() >= kMaxUnmarkedCommands) queue_.mark();
 }
 
-void Submission::wait_locked() {
-  queue_held_launches();
-  queue_.mark();
-  queue_.timeline_.wait(queue_.issued_);
-}
+void Submission::wait_locked() { queue_.timeline_.wait(mark()); }
 
 void check_guards(Submission& submission, const Storage& storage, const std::string& culprit) {
   if (storage.guard_bytes() == 0) return;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <mutex>
 #include <string>
 #include <string_view>
@@ -11,6 +12,8 @@ namespace xpu {
 
 // One thread's turn at a queue. With a `GraphCache`, consecutive launches are held back and replayed together; they
 // enter the queue before any other work does, and before the turn ends.
+//
+// Whatever waits lets other threads queue work meanwhile, and throws at Ctrl-C.
 class Submission {
  public:
   explicit Submission(Queue& queue, GraphCache* graphs = nullptr);
@@ -30,13 +33,23 @@ class Submission {
   void upload(void* target, const void* host, size_t bytes);
   // `host` is filled when the ticket is done.
   void download(void* host, const void* source, size_t bytes);
-  // Waits, and lets other threads queue work meanwhile.
+  // Waits for it.
   void read(void* host, const void* source, size_t bytes);
 
-  // Ends a graph here if it is long enough, so that the iterations of a loop record alike.
+  // Waits if the host is far ahead of the device.
+  void end_command() {
+    if (Ticket overdue = queue_.timeline_.overdue(); overdue > queue_.timeline_.last_seen_done()) wait(overdue);
+  }
+  // Looks for Ctrl-C now and then. Ends a graph here if it is long enough, so that the iterations of a loop record
+  // alike.
   void end_iteration();
   // The ticket of all work so far.
   Ticket flush();
+  // The same, with an event of its own.
+  Ticket mark();
+  void wait(Ticket ticket);
+  // About the bytes that this turn's work has touched.
+  size_t cost() const { return cost_; }
 
   // Runs `function` while other threads may use the queue. It gets the ticket of all work so far.
   template <typename Function>
@@ -57,10 +70,12 @@ class Submission {
 
   Queue& queue_;
   Device& device_;
-  std::unique_lock<std::mutex> lock_;
+  std::unique_lock<FairMutex> lock_;
   GraphCache* graphs_;
   LaunchList held_;
   size_t held_bytes_ = 0;
+  size_t cost_ = 0;
+  std::chrono::steady_clock::time_point next_check_;
 };
 
 // In checking mode, throws if a store has strayed past either end of `storage`.

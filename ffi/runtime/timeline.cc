@@ -9,22 +9,17 @@ constexpr size_t kMaxMarksInFlight = 64;
 
 }  // namespace
 
-void Timeline::add(Ticket ticket, std::unique_ptr<Event> event) {
+void Timeline::add(Ticket ticket, size_t cost, std::unique_ptr<Event> event) {
   Ticket earlier = 0;
-  bool is_far_ahead = false;
   {
     std::lock_guard lock(mutex_);
     if (!marks_.empty()) earlier = marks_.back().ticket;
-    marks_.push_back({ticket, std::move(event)});
+    marks_.push_back({ticket, cost, std::move(event)});
     marked_ = ticket;
-    is_far_ahead = marks_.size() > kMaxMarksInFlight;
-    if (is_far_ahead) earlier = marks_[kMaxMarksInFlight / 2].ticket;
+    cost_in_flight_ += cost;
+    if (marks_.size() > kMaxMarksInFlight) overdue_ = marks_[kMaxMarksInFlight / 2].ticket;
   }
-  if (is_far_ahead) {
-    wait(earlier);
-  } else {
-    is_done(earlier);  // lets go of what finished work has kept
-  }
+  is_done(earlier);  // lets go of what finished work has kept
 }
 
 bool Timeline::is_done(Ticket ticket) {
@@ -52,7 +47,10 @@ void Timeline::keep_until(Ticket ticket, std::shared_ptr<void> object) {
 
 void Timeline::advance_to(Ticket ticket) {
   done_ = std::max<Ticket>(done_, ticket);
-  while (!marks_.empty() && marks_.front().ticket <= done_) marks_.pop_front();
+  while (!marks_.empty() && marks_.front().ticket <= done_) {
+    cost_in_flight_ -= marks_.front().cost;
+    marks_.pop_front();
+  }
   while (!kept_.empty() && kept_.front().ticket <= done_) kept_.pop_front();
 }
 

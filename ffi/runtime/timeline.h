@@ -13,11 +13,14 @@ namespace xpu {
 // Tells how far a queue has come, from events placed in it, and keeps alive what its unfinished work uses.
 class Timeline {
  public:
-  // `event` is done when `ticket` is. Waits if the host is far ahead of the device, which bounds the queue's memory.
-  void add(Ticket ticket, std::unique_ptr<Event> event);
+  // `event` is done when `ticket` is. `cost` is that of the work since the last mark.
+  void add(Ticket ticket, size_t cost, std::unique_ptr<Event> event);
 
   Ticket last_marked() const { return marked_; }
   Ticket last_seen_done() const { return done_; }
+  size_t cost_in_flight() const { return cost_in_flight_; }
+  // A ticket to wait for before more is queued, which bounds the queue's memory. Usually it is long done.
+  Ticket overdue() const { return overdue_; }
 
   // These two take tickets up to `last_marked`.
   bool is_done(Ticket ticket);
@@ -29,6 +32,7 @@ class Timeline {
  private:
   struct Mark {
     Ticket ticket;
+    size_t cost;
     std::shared_ptr<Event> event;
   };
   struct Kept {
@@ -43,6 +47,8 @@ class Timeline {
   std::deque<Kept> kept_;
   std::atomic<Ticket> marked_ = 0;
   std::atomic<Ticket> done_ = 0;
+  std::atomic<Ticket> overdue_ = 0;
+  std::atomic<size_t> cost_in_flight_ = 0;
 };
 
 }  // namespace xpu

@@ -37,6 +37,7 @@ Array upload(Queue& queue, const DType& dtype, Shape shape, const void* host, st
     run_bytes *= shape[--strided_rank];
   }
 
+  queue.wait_for_room();
   Submission submission(queue);
   StorageRef storage = submission.allocate(bytes);
   std::unique_ptr<char[]> dense;
@@ -56,7 +57,7 @@ void download(const Array& array, void* host) {
   size_t bytes = array.bytes();
   if (bytes == 0) return;
   if (queue.info().shares_host_memory) {
-    queue.wait(array.ready);
+    queue.wait_interruptibly(array.ready);
     std::memcpy(host, array.storage->address(), bytes);
   } else {
     Submission(queue).read(host, array.storage->address(), bytes);
@@ -66,6 +67,7 @@ void download(const Array& array, void* host) {
 Array copy_to(Queue& queue, const Array& array) {
   if (&array.storage->queue() == &queue) {
     Array copy = array;
+    queue.wait_for_room();
     Submission submission(queue);
     submission.own(copy.storage, copy.bytes());
     copy.ready = submission.flush();

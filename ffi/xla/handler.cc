@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "ffi/runtime/exit_gate.h"
+#include "ffi/runtime/interrupts.h"
 
 namespace xpu::xla {
 namespace {
@@ -131,12 +132,14 @@ XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
   }
   try {
     ExitGate::Pass pass(ExitGate::Stage::kCustomCalls);
+    interrupts::begin_custom_call();
     std::vector<HostArray> arguments = host_arrays(frame->args.args, frame->args.size);
     std::shared_ptr<Executable> executable = loaded_calls->find(payload_of(frame->attrs), arguments);
     run_on_host_arrays(*executable, arguments, host_arrays(frame->rets.rets, frame->rets.size));
     return nullptr;
   } catch (const std::exception&) {
     Error error = current_error();
+    interrupts::pass_on(error);
     XLA_FFI_Error_Create_Args args{XLA_FFI_Error_Create_Args_STRUCT_SIZE, nullptr, error.what(),
                                    static_cast<XLA_FFI_Error_Code>(error.code())};
     return frame->api->XLA_FFI_Error_Create(&args);

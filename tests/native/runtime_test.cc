@@ -1,3 +1,4 @@
+#include "ffi/runtime/interrupts.h"
 #include "ffi/runtime/submission.h"
 #include "ffi/xla/host_arrays.h"
 #include "tests/native/rig.h"
@@ -66,6 +67,34 @@ TEST(new_shapes_update_a_graph_with_replays_in_flight) {
   bool can_update = rig.queue->info().can_update_graphs;
   EXPECT(rig.driver->counts.records == (can_update ? 1 : 0));
   EXPECT(rig.driver->counts.replays == (can_update ? 49 : 0));
+}
+
+// Adds 1, and 1 more in each trip.
+Program counted_loop(const Rig& rig, int64_t trips) {
+  Program program = rig.chain(1);
+  Formula trip = Formula::symbol(program.symbol_count++);
+  command::While loop{{}, Formula::binary("lt", trip, trips), {}};
+  loop.body.push_back({command::Launch{rig.kernel(), {1, 1, 1, rig.size}, {1, 1, 1}, "shift"}});
+  loop.body.push_back({command::Assign{1, Formula::binary("add", trip, 1)}});
+  program.commands.push_back({std::move(loop)});
+  return program;
+}
+
+TEST(an_interrupt_ends_a_loop_while_other_threads_wait) {
+  static thread_local bool is_interrupted = false;
+  interrupts::hooks.check = [] {
+    if (is_interrupted) throw Error(ErrorCode::kCancelled, "stopped");
+  };
+  auto endless = rig.load(counted_loop(rig, INT64_MAX)), brief = rig.load(counted_loop(rig, 20));
+  Array argument = rig.put(counting(kLarge));
+  {
+    std::jthread other([&] { EXPECT(values_of(brief->run({argument})[0]) == counting(kLarge, 21)); });
+    is_interrupted = true;
+    EXPECT(error_of([&] { endless->run({argument}); }) == "stopped");
+    is_interrupted = false;
+  }
+  EXPECT(values_of(brief->run({argument})[0]) == counting(kLarge, 21));
+  interrupts::hooks = {};
 }
 
 TEST(graphs_can_be_turned_off) {
