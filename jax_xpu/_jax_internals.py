@@ -99,6 +99,14 @@ def register_lowerings(platform: str, rules: Mapping[str, Callable[..., Any]]) -
     mlir._platform_specific_lowerings[platform] = _RulesByName(platform, rules)
 
 
+def lowering_of(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The rule that lowers a primitive with one result as `function`."""
+    return mlir.lower_fun(function, multiple_results=False)
+
+
+dense_ragged_dot: Callable[..., Any] = lax._ragged_dot_general_impl
+
+
 def lower_undischarged_check(*arguments: Any, **params: Any) -> Any:
     from jax._src import checkify
 

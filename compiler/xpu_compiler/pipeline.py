@@ -24,6 +24,7 @@ from xpu_compiler.passes.attention import fuse_attention
 from xpu_compiler.passes.complex_numbers import lower_complex
 from xpu_compiler.passes.contraction import contract
 from xpu_compiler.passes.dots import lower_dots, lower_thin_dots
+from xpu_compiler.passes.grouped_dots import loop_over_groups
 from xpu_compiler.passes.scatters import lower_scatters
 from xpu_compiler.passes.short_axes import lower_short_axes
 from xpu_compiler.passes.small_types import lower_small_types
@@ -46,6 +47,8 @@ def _passes(target: Target, symbols: Symbols) -> Iterator[tuple[str, Callable[[R
 
     yield "lowering complex numbers", functools.partial(lower_complex, symbols=symbols)
     yield "lowering scatters", by_rule(functools.partial(lower_scatters, target=target))
+    if ("grouped_gemm", target.family) not in SCHEDULES:
+        yield "looping over groups", by_rule(loop_over_groups)
     yield "lowering products", by_rule(lower_dots)
     yield "lowering small types", by_rule(lower_small_types)
     if ("attention", target.family) in SCHEDULES:

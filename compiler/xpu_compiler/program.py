@@ -126,6 +126,7 @@ class Candidates:
     buffers: tuple[tuple[int, ArrayType], ...]  # those in use on entry, so that scratch copies can be timed
     always_tune: bool = False  # the user asked, with `triton.autotune`
     never_tune: bool = False  # the later choices are only spares, for a first that spills registers or does not load
+    samples: tuple[tuple[int, bytes], ...] = ()  # what fills some buffers when timing, where zeros would mean no work
 
 
 @dataclass(frozen=True)

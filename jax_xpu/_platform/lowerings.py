@@ -1,4 +1,4 @@
-"""Lowering rules for the primitives that JAX cannot lower on a new platform. Each becomes a host call."""
+"""Lowering rules for the primitives that JAX cannot lower on a new platform. Most become a host call."""
 
 import functools
 import secrets
@@ -9,6 +9,7 @@ from typing import Any
 import jax
 
 from jax_xpu import _jax_internals
+from jax_xpu._platform.ragged_dot import lower_ragged_dot
 from xpu_compiler.host_functions import CALLBACK, FACTORISATIONS, TARGET_PREFIX
 
 # By a random handle, so that a module from another process can name none. JAX keeps each alive until it is loaded.
@@ -20,7 +21,8 @@ _FLAGS = ("compute_left_eigenvectors", "compute_right_eigenvectors", "compute_uv
 def register(platform: str) -> None:
     rules = {name: functools.partial(_factorisation, name) for name in FACTORISATIONS}
     rules |= {name: functools.partial(_callback, name) for name in _jax_internals.CALLBACK_PRIMITIVES}
-    _jax_internals.register_lowerings(platform, {**rules, "check": _jax_internals.lower_undischarged_check})
+    others = {"check": _jax_internals.lower_undischarged_check, "ragged_dot_general": lower_ragged_dot}
+    _jax_internals.register_lowerings(platform, {**rules, **others})
 
 
 def _callback(primitive: str, context: Any, *operands: Any, **params: Any) -> Sequence[Any]:

@@ -187,13 +187,15 @@ def _race(time: Callable[[int, int], list[int]], indices: list[int]) -> dict[int
 
 
 def _trial(question: Question, choice: Sequence[Command]) -> Program:
-    """Runs a choice on zeros of its own, so that it touches no data of the user's."""
+    """Runs a choice on arrays of its own, so that it touches no data of the user's."""
     program = question.program
     scratch = [(buffer, _nbytes(type_)) for buffer, type_ in question.candidates.buffers]
     if question.device.is_gpu:
         # Empties the GPU's cache, as other work would, and keeps it busy while the host queues the kernels.
         scratch.append((program.buffer_count, min(_CACHE_FLUSH_BYTES, question.device.info.memory_bytes >> 12 << 6)))
-    setup = [step for buffer, size in scratch for step in (ops.Allocate(buffer, size), ops.Fill(buffer, size, b"\0"))]
+    patterns, setup = dict(question.candidates.samples), list[Command]()
+    for buffer, size in scratch:
+        setup += [ops.Allocate(buffer, size), ops.Fill(buffer, size, patterns.get(buffer, b"\0"))]
     constants = program.constants if any(isinstance(each, ops.LoadConstant) for each in ops.walk(choice)) else ()
     return Program(program.name, (), (), (*setup, *choice), program.buffer_count + 1, program.symbol_count, constants)
 

@@ -64,6 +64,7 @@ FUNCTIONS = {
     function.__name__: function
     for function in (arithmetic, functions, bits, layout, indexing, windows, control_flow, linear_algebra, annotations)
 } | {
+    "ragged_dot": lambda x: lax.ragged_dot(x, jnp.stack([x.T, -x.T]), np.int32([1, 2])),
     "sorting": lambda x: (lax.sort(x), lax.top_k(x, 2), lax.approx_max_k(x, 2)),
     "fft": jnp.fft.fft,
     "random_bits": lambda _: lax.rng_bit_generator(np.uint32([1, 2, 3, 4]), (5,)),

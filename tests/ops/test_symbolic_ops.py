@@ -31,12 +31,25 @@ def factorisations(x):
     return lower, lax.linalg.triangular_solve(lower, x, lower=True), tuple(jnp.linalg.qr(a))
 
 
+def ragged_dots(x):
+    result, pull_back = jax.vjp(lambda *two: lax.ragged_dot(*two, np.int32([2, 0, 9])), x, jnp.stack([x.T, -x.T, x.T]))
+    return result, pull_back(result)
+
+
+def attention(x):
+    keys, length = x[:1].T * np.linspace(-1, 1, 16, dtype="float32") + x[:1, :1], x.shape[1] - 9 * abs(x[0, 1])
+    is_live = jnp.arange(x.shape[1]) < jnp.int32(length)
+    return jax.nn.softmax(jnp.where(is_live, jnp.tile(x[:, :4], 4) @ keys.T, -1e9)) @ keys
+
+
 CASES = {
     "scatter": (scatters, LONG),
     "scan": (lambda x: (jnp.cumsum(x, 1), lax.cummax(x[0], reverse=True)), LONG),
     "sort": (lambda x: (jnp.argsort(x, 1), tuple(lax.top_k(x, 3))), LONG),
     "convolution": (convolution_gradients, SMALL),
     "fft": (lambda x: abs(jnp.fft.fft(jnp.tile(x[:, :4], 4))), SMALL),
+    "ragged_dot": (ragged_dots, SMALL),
+    "attention": (attention, [(3, 40), (33, 700), (33, 5000)]),
     "factorisations": (factorisations, SMALL),
 }
 

@@ -32,7 +32,7 @@ def describe(node: Node) -> str:
 
 
 def workload_of(group: Group) -> str:
-    return "elementwise" if group.kind == "update" else group.kind
+    return {"update": "elementwise", "grouped_gemm": "gemm"}.get(group.kind, group.kind)
 
 
 def _op_name(node: Node) -> str:
@@ -44,7 +44,9 @@ def kernel_name(group: Group) -> str:
     """The group's kind and its weightiest ops, in program order."""
     if group.kind == "attention":
         return "_".join([group.kind, *map(_op_name, group.anchors)])
-    nodes = sorted((node for node in group.inlined if node.op not in (group.kind, "dot")), key=lambda node: node.id)
+    nodes = sorted(
+        (node for node in group.inlined if node.op not in (group.kind, "dot", "grouped_dot")), key=lambda node: node.id
+    )
     weights = {_op_name(node): 100 if node in group.anchors else cost_of(node) for node in nodes}
     chosen = sorted((name for name in weights if weights[name]), key=lambda name: -weights[name])[:_NAMED_OPS]
     words = [_SHORT_NAMES.get(name, name) for name in weights if name in chosen]

@@ -63,6 +63,10 @@ def _beneath_windows(node: Node) -> Node:
     return node
 
 
+def _beneath_views(node: Node) -> Node:
+    return _beneath_views(node.operands[0]) if node.op in ("view", "reshape") else node
+
+
 class _Placer:
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -181,6 +185,19 @@ class _Placer:
         if sum(tree.traffic[x] for x in made) >= node.dtype.itemsize or tree.cost > self._most_repeated_cost:
             self.store_source(node, "a scan reads it")
 
+    def place_grouped_operands(self, node: Node) -> None:
+        """Routed rows are found once for each tile. But a block load cannot follow them, and is worth their copy."""
+        lhs, rhs, counts = node.operands
+        m, n = map(sizes.typical, node.shape[-2:])
+        if lhs.op == "gather" and node.rank == 2 and not self.target.has_block_io:
+            self.store_source(lhs.operands[0], "a product reads it many times")
+        else:
+            self.place_dot_operand(lhs, n, 0)
+        self.place_dot_operand(rhs, m // typical_count(counts) if node.rank == 2 else m, rhs.rank - 2)
+        for x in map(_beneath_views, (lhs, rhs)) if self.target.has_block_io else ():
+            if x.op == "gather" and any(_beneath_views(start).rank for start in x.operands[1:]):
+                self.store(x, "a product reads it in blocks")
+
     def place_update(self, node: Node) -> None:
         count = node.attrs["in_place"]
         for operand in node.operands[count:]:
@@ -195,7 +212,7 @@ def _is_from_attention(node: Node) -> bool:
 def _is_epilogue(node: Node, epilogues: set[Node]) -> bool:
     if _is_from_attention(node):
         return len(node.operands[0].operands) > 1 and node is node.operands[0].results[-1]
-    if node.op == "dot":
+    if node.op in ("dot", "grouped_dot"):
         return True
     pointwise = role_of(node) == "elementwise" or node.op in ("view", "reshape")
     return pointwise and any(x in epilogues and x.count == node.count for x in node.operands)
@@ -233,6 +250,8 @@ def place(region: Region, nodes: Sequence[Node], target: Target) -> Placement:
             for operand, reuse in zip(node.operands, (n, m)):
                 placer.place_dot_operand(operand, sizes.typical(reuse), node.attrs["batch_rank"])
             scores.update([node] if node.op == "scores" else [])
+        elif node.op == "grouped_dot":
+            placer.place_grouped_operands(node)
         elif node.op == "attention":
             for values in node.operands[1:]:
                 placer.place_dot_operand(values, sizes.typical(node.attrs["axes"].row.extent), values.rank - 2)

@@ -67,6 +67,10 @@ def product_flops(node: Node) -> Size:
     return 2 * node.count * loops.dot_extents(node)[3]
 
 
+def _grouped_flops(node: Node) -> Size:
+    return 2 * node.operands[0].count * node.shape[-1]
+
+
 def _attention_flops(node: Node) -> Size:
     return node.operands[0].count * (2 * node.attrs["axes"].depth.extent if len(node.operands) > 1 else 1)
 
@@ -115,6 +119,13 @@ KINDS: Mapping[str, Kind] = {
     "fold": _anchor("arrays* inits*", "combiner rank idempotent", type_rules.reduction, _REDUCTION),
     # `[batch, m, k]` times `[batch, k, n]`. Further pairs are lower parts of the two: see `passes.split_dots`.
     "dot": _anchor("lhs rhs lower_parts*", _PRODUCT, type_rules.product, _GEMM),
+    # `[m, k]` times `[groups, k, n]`, with the rows in groups of `sizes`; or times `[k, n]`, with the depth in groups.
+    "grouped_dot": _anchor(
+        "lhs rhs sizes",
+        "allow_tf32",
+        type_rules.grouped_product,
+        Anchor("grouped_gemm", loops.grouped_gemm_loops, "results", 100, _grouped_flops),
+    ),
     "attention": _anchor(
         "scores values?",
         "kind axes positions offsets approximate allow_tf32",

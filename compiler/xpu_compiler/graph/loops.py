@@ -85,6 +85,16 @@ def part_pairs(count: int) -> list[tuple[int, int]]:
     return [(left, total - left) for total in reversed(range(count)) for left in range(total + 1)]
 
 
+def grouped_gemm_loops(node: Node) -> Loops:
+    """Where the rows are in groups, the result has no axis for those."""
+    lhs, rhs, counts = node.operands
+    group, m, k, n = map(Var, ("group", "m", "k", "n"), (counts.count, *lhs.shape, node.shape[-1]))
+    axes, inner = ((Var("batch", 1), m, n), (k, group)) if node.rank == 2 else ((group, m, n), (k,))
+    offset = index.flatten(list(map(index.of, axes)), tuple(var.extent for var in axes))
+    reads = [(lhs, (m, k)), (rhs, (group, k, n)[-rhs.rank :]), (counts, (group,))]
+    return Loops(axes, inner, [offset], [(x, tuple(map(index.of, at))) for x, at in reads])
+
+
 def attention_loops(node: Node) -> Loops:
     batch, row, depth, column = node.attrs["axes"]
     reads = list(zip(node.operands, node.attrs["positions"]))

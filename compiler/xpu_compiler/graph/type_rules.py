@@ -124,6 +124,13 @@ def product(node: Node) -> bool:
     return meet and _agree(node.shape, lhs.shape[:kept] + rhs.shape[shared:])
 
 
+def grouped_product(node: Node) -> bool:
+    lhs, rhs, counts = node.operands
+    (m, k), n = lhs.shape, node.shape[-1]
+    shapes = (*counts.shape, k, n, m, n) if node.rank == 2 else (k, n, *counts.shape, m, n)
+    return lhs.dtype is rhs.dtype and counts.dtype.is_integer and _agree(rhs.shape + node.shape, shapes)
+
+
 def attention(node: Node) -> bool:
     ranks = [len(position) for position in node.attrs["positions"]]
     return ranks == [x.rank for x in node.operands] and len(node.attrs["offsets"]) == len(node.values)

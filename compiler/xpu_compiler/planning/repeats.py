@@ -64,7 +64,9 @@ def with_buffers(commands: Sequence[Command], new: Mapping[int, int]) -> tuple[C
                 return replace(command, target=move(command.target), source=move(command.source))
             case Candidates(choices=choices, buffers=buffers):
                 choices = tuple(with_buffers(choice, new) for choice in choices)
-                return replace(command, choices=choices, buffers=tuple((move(x), type_) for x, type_ in buffers))
+                buffers = tuple((move(x), type_) for x, type_ in buffers)
+                samples = tuple((move(x), pattern) for x, pattern in command.samples)
+                return replace(command, choices=choices, buffers=buffers, samples=samples)
         raise AssertionError(f"A schedule made a {type(command).__name__}, whose buffers cannot be changed yet.")
 
     return tuple(map(moved, commands))

@@ -1,9 +1,12 @@
 """The table of schedules, and the limits that they share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from xpu_compiler.codegen.job import Job, array_type
+from xpu_compiler.graph.node import Node
 from xpu_compiler.kernel import Options
 from xpu_compiler.program import Candidates, Command
 from xpu_compiler.target import Target
@@ -51,9 +54,17 @@ def power_of_two(size: int) -> int:
     return 1 << max(size - 1, 0).bit_length()
 
 
-def candidates(job: Job, choices: Sequence[Sequence[Command]]) -> Sequence[Command]:
+def candidates(
+    job: Job, choices: Sequence[Sequence[Command]], samples: Mapping[Node, Sequence[int]] | None = None
+) -> Sequence[Command]:
+    """`samples` has one or two likely values for integer arrays that decide how much work there is."""
     if len(choices) == 1:
         return choices[0]
     buffers = tuple((buffer, array_type(node)) for node, buffer in job.buffers.items())
     # With symbolic sizes, a race at the first call's sizes would decide for all the others.
-    return [Candidates(tuple(map(tuple, choices)), buffers, never_tune=not job.is_static)]
+    patterns = tuple(
+        (job.buffers[x], np.asarray(values[: 1 if x.count % 2 else 2]).astype(x.dtype.numpy).tobytes())
+        for x, values in (samples or {}).items()
+        if x.dtype.is_integer and x in job.buffers
+    )
+    return [Candidates(tuple(map(tuple, choices)), buffers, never_tune=not job.is_static, samples=patterns)]

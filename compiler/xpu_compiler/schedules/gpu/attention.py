@@ -13,6 +13,7 @@ from xpu_compiler.codegen import elementwise
 from xpu_compiler.codegen.job import Job
 from xpu_compiler.codegen.source import Tile
 from xpu_compiler.codegen.writer import KernelWriter
+from xpu_compiler.cost import Work
 from xpu_compiler.dtypes import BOOL, F32
 from xpu_compiler.graph import index
 from xpu_compiler.graph.index import Index, Position, Var
@@ -79,12 +80,15 @@ class _Parts:
             define_results(w, anchor, merged(w, anchor, loaded, w.masks_of(self.var)))
         w.store_outputs(job.group.outputs)
         programs = batch.extent * row.extent * sizes.ceildiv(depth.extent, width)
-        return w.launch(programs, max(parts * width // 512, 1), lanes_of(job.target), suffix="_total")
+        work = Work(sum(map(self._nbytes, self._buffers)))
+        return w.launch(programs, max(parts * width // 512, 1), lanes_of(job.target), suffix="_total", work=work)
+
+    def _nbytes(self, value: Node) -> sizes.Size:
+        return sizes.product(var.extent for var in self._layout(value)) * F32.itemsize
 
     def around(self, launch: Launch) -> Iterator[Command]:
         for value, buffer in self._buffers.items():
-            count = sizes.product(var.extent for var in self._layout(value))
-            yield Allocate(buffer, sizes.formula(count * F32.itemsize))
+            yield Allocate(buffer, sizes.formula(self._nbytes(value)))
         yield from (launch, self._merge())
         yield from map(Release, self._buffers.values())
 
@@ -222,7 +226,10 @@ def _schedule(job: Job) -> Sequence[Command]:
     if mask.flags and (job.is_plain or not MaskSearch(job, mask.flags, _LEAST_SIDE).is_worthwhile):
         mask = mask._replace(flags=[], provisos=mask.provisos if mask.bounds else ())
     choices = attention_tiles(job, has_clear_tiles=any(mask.bounds.values()) and not mask.flags)
-    commands = candidates(job, [_Attention(job, tiles, mask).commands() for tiles in choices])
-    # A race runs on zeros, which as lengths would leave nothing to split.
-    is_blind = choices[0].splits != 1 and (mask.flags or any(bound.values for bound in mask.bounds))
+    trace = Trace(KernelWriter(job).stored)
+    for place, _ in (value for bound in mask.bounds for value in bound.values):
+        trace.read(*place)
+    lengths = {read.node: [sizes.typical(job.group.inner[0].extent) * 3 // 4] for read in trace.reads}
+    commands = candidates(job, [_Attention(job, tiles, mask).commands() for tiles in choices], lengths)
+    is_blind = choices[0].splits != 1 and mask.flags  # a race's zeros might leave nothing to split
     return [replace(x, never_tune=True) if is_blind and isinstance(x, Candidates) else x for x in commands]

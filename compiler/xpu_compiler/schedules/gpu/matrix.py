@@ -51,7 +51,7 @@ def longest_chain(job: Job, product: Node) -> int:
     """The depth that a product may add up without compensation."""
     if product.operands[4:]:
         return LONGEST_CHAIN * 32  # each tile of the depth is one term
-    is_coarse = _is_on_unit(job, product.operands[-1].dtype, product.attrs["allow_tf32"])
+    is_coarse = _is_on_unit(job, product.operands[:2][-1].dtype, product.attrs["allow_tf32"])
     return _COARSE_CHAIN if is_coarse else 2 * LONGEST_CHAIN
 
 

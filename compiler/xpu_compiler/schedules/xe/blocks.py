@@ -46,7 +46,7 @@ def block_matrix(job: Job, offset: Index, dtype: DType, rows: Var, columns: Var,
     is_transposed = column_step != 1
     if dtype.itemsize not in _ITEM_SIZES.get((use, is_transposed), ()):
         return None
-    if use == "left" and is_transposed and job.group.kind != "gemm":
+    if use == "left" and is_transposed and job.group.kind == "attention":
         return None  # `xe.left_window` must feed a product and nothing else
 
     pitch, height, width = (column_step, columns, rows) if is_transposed else (row_step, rows, columns)

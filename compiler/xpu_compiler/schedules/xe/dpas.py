@@ -4,6 +4,8 @@ from xpu_compiler.codegen.job import Job
 from xpu_compiler.dtypes import DType
 from xpu_compiler.target import NARROW_DPAS_LANES
 
+_PRODUCTS = ("dot", "grouped_dot", "scores", "attention")
+
 
 def dpas_type(job: Job) -> DType | None:
     """The type of all the kernel's operands, if DPAS takes it. Triton uses DPAS for every product or for none."""
@@ -11,7 +13,7 @@ def dpas_type(job: Job) -> DType | None:
     has_other_lanes = job.target.has_narrow_dpas and job.options.threads_per_warp not in (None, NARROW_DPAS_LANES)
     if job.target.dpas is None or has_other_lanes:
         return None
-    products = [node for node in job.group.inlined if node.op in ("dot", "scores", "attention") and node.operands[1:]]
+    products = [node for node in job.group.inlined if node.op in _PRODUCTS and node.operands[1:]]
     dtypes = {node.operands[1].dtype for node in products}
     is_taken = all(
         job.target.has_matrix_unit_for(node.operands[1].dtype, node.attrs["allow_tf32"]) for node in products

@@ -12,7 +12,7 @@ from xpu_compiler.codegen.job import Job
 from xpu_compiler.dtypes import F32
 from xpu_compiler.graph import index
 from xpu_compiler.graph.index import Index, Var
-from xpu_compiler.graph.loops import dot_extents, dot_positions
+from xpu_compiler.graph.loops import dot_extents, dot_positions, grouped_gemm_loops
 from xpu_compiler.graph.node import Node
 from xpu_compiler.schedules.table import power_of_two
 from xpu_compiler.schedules.tiles import AttentionTiles, GemmTiles, page_length
@@ -114,6 +114,21 @@ def gemm_table(job: Job) -> dict[GemmTiles, float]:
         tiles._replace(k=tiles.k * 2 // dtype.itemsize): speed
         for tiles, speed in table.items()
         if tiles.m * tiles.n * relaid < target.local_memory_bytes
+    }
+
+
+def grouped_table(job: Job) -> dict[GemmTiles, float]:
+    (node,), (_, m, n), k = job.group.anchors, job.group.axes, job.group.inner[0]
+    if (dtype := dpas_type(job)) is None:
+        return gemm_table(job)
+    left, right, _ = grouped_gemm_loops(node).reads
+    has_blocks = has_block_loads(job, *left, m, k, "left") and has_block_loads(job, *right, k, n, "right")
+    table = _PACKED if needs_packing(job) else _BLOCK_LOADS if has_blocks else _PLAIN_LOADS
+    relaid = _relaid_itemsize(job) if has_wide_registers(job.target) else 0
+    return {
+        tiles._replace(k=tiles.k * 2 // dtype.itemsize): speed
+        for tiles, speed in table.items()
+        if tiles.m * tiles.n * relaid < job.target.local_memory_bytes
     }
 
 

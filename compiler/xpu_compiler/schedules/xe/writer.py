@@ -84,7 +84,7 @@ class BlockWriter(DpasWriter):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self._ranges: set[Tile] = set()
-        self._cut_short: set[Var] = set()  # a window would reach to their extent
+        self._limits: dict[Var, Tile] = {}  # only a matrix's height may end at one, which must not be 0
         self._loops: list[_Loop] = []
         self._in_prologue = False
         self.is_pipelined = True  # a kernel with one stage may also make windows inside its loops
@@ -97,7 +97,7 @@ class BlockWriter(DpasWriter):
     def bind(self, var: Var, *parts: Tile | None, masked: bool = True, limit: Tile | None = None) -> None:
         super().bind(var, *parts, masked=masked, limit=limit)
         if limit:
-            self._cut_short.add(var)
+            self._limits[var] = limit
 
     @contextmanager
     def loop(self, stem: str, start: Tile | int | None, stop: Tile | str, step: Tile | int) -> Iterator[Tile]:
@@ -181,11 +181,13 @@ class BlockWriter(DpasWriter):
                 if part.shape:
                     length = max(part.shape)
                     sides[part.shape.index(length)].append(_Side(var, length, tuple(x for x in parts if not x.shape)))
-        if list(map(len, sides)) != [1, 1] or self._cut_short.intersection(offset.variables()):
+        if list(map(len, sides)) != [1, 1]:
             return None
         (rows,), (columns,) = sides
         matrix = block_matrix(self.job, offset, dtype, rows.var, columns.var, use)
-        return matrix and (matrix, rows, columns)
+        if matrix is None or (rows if matrix.is_transposed else columns).var in self._limits:
+            return None
+        return matrix, rows, columns
 
     def _only_slides(self, matrix: Matrix, rows: _Side, columns: _Side) -> bool:
         """Whether the innermost loop changes nothing about a tile but where in the matrix it lies."""
@@ -200,7 +202,7 @@ class BlockWriter(DpasWriter):
     def _window(
         self, pointer: str, dtype: DType, matrix: Matrix, rows: _Side, columns: _Side, use: Use = "store"
     ) -> Tile:
-        extents = [[self.extent(side.var)] for side in (rows, columns)]
+        extents = [[self._limits.get(side.var) or self.extent(side.var)] for side in (rows, columns)]
         starts = [list(side.starts) for side in (rows, columns)]
         base = self.index(matrix.start)
         if matrix.is_shifted:
