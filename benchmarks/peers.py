@@ -27,6 +27,7 @@ class KernelTime:
     name: str  # as in a profile
     launches: int
     seconds: float  # of all its launches, by the device's clock
+    estimated_seconds: float | None = None
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ RELEASE = RELEASES["newest"]
 @dataclass(frozen=True)
 class Assembly:
     instructions: int
+    cycles: int  # of one thread through each instruction once, by the compiler's own model, which has no caches
     dpas: int
     block_loads: int
     prefetches: int
@@ -32,6 +33,7 @@ def assemble(binary: Binary, chip: str) -> Assembly:
         flags = ["-options", binary.build_flags] if binary.build_flags else []
         _ocloc(chip, folder, "compile", "-spirv_input", "-file", "kernel.spv", "-device", chip, "-o", "kernel", *flags)
         _ocloc(chip, folder, "disasm", "-file", "kernel", "-dump", "sections")
+        cycles = max(int(n) for x in folder.glob("*.json") for n in re.findall(r'"numCycles": *(\d+)', x.read_text()))
         text = (folder / "sections" / f".text.{binary.name}.asm").read_text()
         description = (folder / "sections" / ".ze_info").read_text().split(f"- name:{' ' * 12}{binary.name}\n")[1]
     description = description.split("\n  - name:")[0]
@@ -47,6 +49,7 @@ def assemble(binary: Binary, chip: str) -> Assembly:
 
     return Assembly(
         instructions=count(r"^(?!L\d+:| *illegal| *$)."),
+        cycles=cycles,
         dpas=count(r"\bdpas\."),
         block_loads=count(r"rd:[1-9]\d*\+?; load_block2d"),
         prefetches=count(r"rd:0; load_block2d"),
@@ -57,7 +60,8 @@ def assemble(binary: Binary, chip: str) -> Assembly:
 
 
 def _ocloc(chip: str, folder: Path, *arguments: str) -> None:
-    environment = os.environ | RELEASE.environment(chip)
+    statistics = {"IGC_ShaderDumpEnable": "1", "IGC_DumpToCurrentDir": "1", "IGC_VISAOptions": "-dumpVISAJsonStats"}
+    environment = os.environ | RELEASE.environment(chip) | statistics
     command = RELEASE.command(["ocloc", *arguments])
     result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     if result.returncode:

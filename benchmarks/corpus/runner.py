@@ -9,6 +9,7 @@ from pathlib import Path
 from benchmarks import pool
 from benchmarks.case import SCALES, Case
 from benchmarks.corpus import entries, references
+from benchmarks.corpus.estimates import with_estimates
 from benchmarks.corpus.program import Entry, at_precision
 from benchmarks.corpus.references import Reference
 from benchmarks.measure import (
@@ -67,6 +68,7 @@ def _measure(setup: Setup, case: Case) -> Measured:
     if case.symbolic_shapes:
         add(ExportPeer(OURS, ours), case)
     samples = dict(run_and_time(case, result, executables, setup.effort))
+    result.peers[OURS].kernels = with_estimates(result.peers[OURS].kernels, case, ours)
     if known:
         samples = {name: references.thinned(sample) for name, sample in samples.items()} | {REFERENCE: known.sample}
         result.peers[REFERENCE] = known.measurement

@@ -31,6 +31,7 @@ class Estimate(NamedTuple):
     seconds: float
     bound: str  # what takes most of it
     fill: float  # the share of the compute units that have work
+    least_seconds: float  # if the whole chip shared the same bytes and arithmetic evenly
 
 
 def _time_for(amount: Size, per_nanosecond: float) -> Size:
@@ -73,4 +74,6 @@ def estimate_launch(launch: Launch, target: Target, value_of: Callable[[Formula]
     work = Work(nbytes, instructions, matrix_flops, programs, kernel.num_warps * kernel.threads_per_warp, steps)
     limits = {**_limits(work, target), "the launch": time_of(target, Work())}
     bound = max(limits, key=lambda name: sizes.typical(limits[name]))
-    return Estimate(sizes.typical(time_of(target, work)) / 1e12, bound, min(programs / target.compute_units, 1))
+    times = time_of(target, work), time_of(target, Work(nbytes, instructions, matrix_flops, launches=0))
+    seconds, least_seconds = (sizes.typical(time) / 1e12 for time in times)
+    return Estimate(seconds, bound, min(programs / target.compute_units, 1), least_seconds)

@@ -31,7 +31,7 @@ class Linker:
     def kernel(self, launch: Launch) -> tuple[_native.Kernel, str]:
         if launch.kernel not in self._kernels:
             self._kernels.update(load_kernels([launch.kernel], self._device))
-        return self._kernels[launch.kernel], _label(launch)
+        return self._kernels[launch.kernel], label_of(launch)
 
     def choice(self, candidates: Candidates) -> Sequence[Command]:
         if id(candidates) not in self._answers:
@@ -90,7 +90,7 @@ def _can_do_without(program: Program, error: CompileError) -> bool:
     return True
 
 
-def _label(launch: Launch) -> str:
+def label_of(launch: Launch) -> str:
     """Tells launches apart in a profile."""
     lines = launch.note.source_lines
     return f"{launch.kernel.name} {os.path.basename(lines[0])}" if lines else launch.kernel.name
