@@ -108,7 +108,7 @@ void uninitialized(PJRT_Client_CreateUninitializedBuffer_Args& args) {
 void to_host(PJRT_Buffer_ToHostBuffer_Args& args) {
   require_row_major(args.host_layout);
   Array array = args.src->array();
-  size_t bytes = array.bytes();
+  size_t bytes = host_byte_size(*array.dtype, array.shape);
   if (!args.dst) {
     args.dst_size = bytes;
     args.event = bytes == 0 ? new PJRT_Event : nullptr;  // an empty array's destination is null too
@@ -119,12 +119,17 @@ void to_host(PJRT_Buffer_ToHostBuffer_Args& args) {
   if (device->queue().info().shares_host_memory) {
     auto copy = [array, host = args.dst] {
       std::copy_n(array.storage->address(), array.bytes(), static_cast<char*>(host));
+      spread_in_place(*array.dtype, array.shape, host);
     };
     args.event = new PJRT_Event{device, array.ready, copy};
   } else {
     Submission submission(device->queue());
-    submission.download(args.dst, array.storage->address(), bytes);
-    args.event = new PJRT_Event{device, submission.flush()};
+    submission.download(args.dst, array.storage->address(), array.bytes());
+    std::function<void()> spread;
+    if (array.dtype->packed_bits) {
+      spread = [dtype = array.dtype, shape = array.shape, host = args.dst] { spread_in_place(*dtype, shape, host); };
+    }
+    args.event = new PJRT_Event{device, submission.flush(), spread};
   }
 }
 

@@ -22,6 +22,11 @@ class DType:
         return -(-self.bits // 8)
 
     @property
+    def is_packed(self) -> bool:
+        """Whether several elements of an argument or a result share a byte."""
+        return 1 < self.bits < 8
+
+    @property
     def numpy(self) -> np.dtype:
         return np.dtype(getattr(ml_dtypes, self.name, self.name))
 
@@ -39,6 +44,12 @@ class DType:
         if self.kind == "signed":
             return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
         return 0, (1 << self.bits) - 1
+
+    def pack(self, data: np.ndarray) -> np.ndarray:
+        """The bytes of an array of a packed type. The first element of each takes its low bits."""
+        count = 8 // self.bits
+        codes = np.pad(data.reshape(-1).view(np.uint8) & (1 << self.bits) - 1, (0, -data.size % count))
+        return sum((codes[place::count] << place * self.bits for place in range(1, count)), codes[::count])
 
 
 SIGNED = {bits: DType(f"int{bits}", f"i{bits}", "signed", bits) for bits in (2, 4, 8, 16, 32, 64)}

@@ -25,10 +25,12 @@ from xpu_compiler.passes.complex_numbers import lower_complex
 from xpu_compiler.passes.contraction import contract
 from xpu_compiler.passes.dots import lower_dots, lower_thin_dots
 from xpu_compiler.passes.grouped_dots import loop_over_groups
+from xpu_compiler.passes.packed_types import pack_small_types
 from xpu_compiler.passes.scatters import lower_scatters
 from xpu_compiler.passes.short_axes import lower_short_axes
 from xpu_compiler.passes.small_types import lower_small_types
 from xpu_compiler.passes.split_dots import split_dots
+from xpu_compiler.passes.stacked_updates import update_stacks_in_place
 from xpu_compiler.planning import calls  # noqa: F401  (it registers its op)
 from xpu_compiler.planning.opaque import check_command, read_commands
 from xpu_compiler.planning.payloads import payload_program
@@ -46,11 +48,13 @@ def _passes(target: Target, symbols: Symbols) -> Iterator[tuple[str, Callable[[R
         return functools.partial(rewrite, symbols=symbols, rule_for=rule_for)
 
     yield "lowering complex numbers", functools.partial(lower_complex, symbols=symbols)
+    yield "updating stacks in place", functools.partial(update_stacks_in_place, symbols=symbols)
     yield "lowering scatters", by_rule(functools.partial(lower_scatters, target=target))
     if ("grouped_gemm", target.family) not in SCHEDULES:
         yield "looping over groups", by_rule(loop_over_groups)
     yield "lowering products", by_rule(lower_dots)
     yield "lowering small types", by_rule(lower_small_types)
+    yield "packing small types", functools.partial(pack_small_types, symbols=symbols)
     if ("attention", target.family) in SCHEDULES:
         yield "fusing attention", functools.partial(fuse_attention, symbols=symbols, target=target)
     yield "lowering thin products", by_rule(functools.partial(lower_thin_dots, target=target))
@@ -87,7 +91,7 @@ def _hoist_checks(region: Region, known: frozenset[int]) -> tuple[Region, list[C
         check = node.attrs["check"] if node.op == "check" else None
         if check and sizes.symbols_in([check.condition, *check.values]) <= known:
             early.append(check_command(node))
-        elif node.op == "read_sizes" and node.operands[0].op == "parameter":
+        elif node.op == "read_sizes" and node.operands[0].op == "parameter" and not node.operands[0].dtype.is_packed:
             early += read_commands(node, region.parameters.index(node.operands[0]))
             known = known.union(node.attrs["symbols"])
         else:

@@ -5,10 +5,10 @@ The executor has two banks of registers, private to each call:
 - Symbols hold 128-bit integers. They start at 0, but for those bound to the arguments' dimensions.
 - Buffers hold counted references to device memory. Parameter `i` arrives in buffer `i`.
 
-Arrays are dense, row-major and aligned to 64 bytes; `bool` and the sub-byte types take a byte an element. Memory
-is written in place only while one reference to it exists, so a donated argument is reused and any other is left
-alone. A program may leave a result in the memory of an argument, a constant or another result; the executor then
-copies it for the caller.
+Arrays are dense, row-major and aligned to 64 bytes; `bool` takes a byte an element, and the types of 4 and 2 bits are
+packed. Memory is written in place only while one reference to it exists, so a donated argument is reused and any other
+is left alone. A program may leave a result in the memory of an argument, a constant or another result; the executor
+then copies it for the caller.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence

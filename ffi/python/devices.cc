@@ -21,7 +21,7 @@ std::shared_ptr<Driver> load_driver(const std::string& kind, const std::string& 
 }
 
 void require_size(size_t given, const DType& dtype, const Shape& shape) {
-  if (given == byte_size(dtype, shape)) return;
+  if (given == host_byte_size(dtype, shape)) return;
   throw Error(ErrorCode::kInvalidArgument, std::to_string(given) + " bytes are not " + format_type(dtype, shape) + ".");
 }
 

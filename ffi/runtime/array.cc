@@ -17,15 +17,15 @@ constexpr DType kDTypes[] = {
     {"int64", "i64", 8},
     {"int16", "i16", 2},
     {"int8", "i8", 1},
-    {"int4", "i4", 1},
-    {"int2", "i2", 1},
+    {"int4", "i4", 1, 4},
+    {"int2", "i2", 1, 2},
     {"int1", "i1", 1},
     {"uint32", "u32", 4},
     {"uint64", "u64", 8},
     {"uint16", "u16", 2},
     {"uint8", "u8", 1},
-    {"uint4", "u4", 1},
-    {"uint2", "u2", 1},
+    {"uint4", "u4", 1, 4},
+    {"uint2", "u2", 1, 2},
     {"uint1", "u1", 1},
     {"complex64", "c64", 8},
     {"complex128", "c128", 16},
@@ -39,7 +39,7 @@ constexpr DType kDTypes[] = {
     {"float8_e8m0fnu", "f8e8m0fnu", 1},
     {"float6_e2m3fn", "f6e2m3fn", 1},
     {"float6_e3m2fn", "f6e3m2fn", 1},
-    {"float4_e2m1fn", "f4e2m1fn", 1},
+    {"float4_e2m1fn", "f4e2m1fn", 1, 4},
     {"token", "token", 0},
 };
 
@@ -73,7 +73,7 @@ bool is_only_reference(const StorageRef& storage) {
   return StorageRef(storage) != nullptr;
 }
 
-size_t byte_size(const DType& dtype, std::span<const int64_t> shape) {
+size_t host_byte_size(const DType& dtype, std::span<const int64_t> shape) {
   if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; })) {
     throw Error(ErrorCode::kInvalidArgument, "An array " + format_type(dtype, shape) + " has a negative size.");
   }
@@ -85,6 +85,12 @@ size_t byte_size(const DType& dtype, std::span<const int64_t> shape) {
     }
   }
   return static_cast<size_t>(bytes);
+}
+
+size_t byte_size(const DType& dtype, std::span<const int64_t> shape) {
+  size_t bytes = host_byte_size(dtype, shape);
+  size_t in_a_byte = dtype.packed_bits ? 8 / dtype.packed_bits : 1;
+  return (bytes + in_a_byte - 1) / in_a_byte;
 }
 
 std::string format_type(const DType& dtype, std::span<const int64_t> shape) {

@@ -18,7 +18,8 @@ using Ticket = uint64_t;
 struct DType {
   std::string_view name;  // NumPy's or ml_dtypes'
   std::string_view short_name;
-  size_t bytes;
+  size_t bytes;  // of an element on the host
+  int packed_bits = 0;  // if several elements share a byte on the device, with the first in its low bits
 
   bool is_token() const { return bytes == 0; }
 };
@@ -55,7 +56,8 @@ bool is_only_reference(const StorageRef& storage);
 
 using Shape = std::vector<int64_t>;
 
-// Throws for a negative dimension, or a size past 64 bits.
+// Both throw for a negative dimension, or a size past 64 bits.
+size_t host_byte_size(const DType& dtype, std::span<const int64_t> shape);
 size_t byte_size(const DType& dtype, std::span<const int64_t> shape);
 
 // As in "f32[?,15]", where a negative dimension is a "?".

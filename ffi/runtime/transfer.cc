@@ -27,10 +27,32 @@ char* pack(char* target, const char* source, std::span<const int64_t> shape, std
   return target;
 }
 
+template <int kBits>
+void pack_bits(char* target, const char* source, size_t count) {
+  constexpr size_t kInAByte = 8 / kBits;
+  auto byte_of = [](const char* elements, size_t length) {
+    unsigned byte = 0;
+    for (size_t place = 0; place < length; ++place) byte |= (elements[place] & ((1 << kBits) - 1)) << place * kBits;
+    return static_cast<char>(byte);
+  };
+  size_t whole = count / kInAByte;
+  for (size_t index = 0; index < whole; ++index) target[index] = byte_of(source + index * kInAByte, kInAByte);
+  if (count % kInAByte) target[whole] = byte_of(source + whole * kInAByte, count % kInAByte);
+}
+
 }  // namespace
 
+void spread_in_place(const DType& dtype, std::span<const int64_t> shape, void* host) {
+  int bits = dtype.packed_bits;
+  if (!bits) return;
+  auto* bytes = static_cast<unsigned char*>(host);
+  for (size_t index = host_byte_size(dtype, shape); index-- > 0;) {
+    bytes[index] = bytes[index * bits / 8] >> index * bits % 8 & ((1 << bits) - 1);
+  }
+}
+
 Array upload(Queue& queue, const DType& dtype, Shape shape, const void* host, std::span<const int64_t> byte_strides) {
-  size_t bytes = byte_size(dtype, shape);
+  size_t bytes = byte_size(dtype, shape), host_bytes = host_byte_size(dtype, shape);
   size_t strided_rank = bytes == 0 ? 0 : byte_strides.size();
   int64_t run_bytes = static_cast<int64_t>(dtype.bytes);
   while (strided_rank > 0 && (shape[strided_rank - 1] == 1 || byte_strides[strided_rank - 1] == run_bytes)) {
@@ -43,10 +65,18 @@ Array upload(Queue& queue, const DType& dtype, Shape shape, const void* host, st
   std::unique_ptr<char[]> dense;
   if (strided_rank > 0) {
     submission.unlocked([&](Ticket) {
-      dense = std::make_unique_for_overwrite<char[]>(bytes);
+      dense = std::make_unique_for_overwrite<char[]>(host_bytes);
       pack(dense.get(), static_cast<const char*>(host), std::span(shape).first(strided_rank), byte_strides, run_bytes);
     });
     host = dense.get();
+  }
+  std::unique_ptr<char[]> packed;
+  if (dtype.packed_bits) {
+    submission.unlocked([&](Ticket) {
+      packed = std::make_unique_for_overwrite<char[]>(bytes);
+      (dtype.packed_bits == 4 ? pack_bits<4> : pack_bits<2>)(packed.get(), static_cast<const char*>(host), host_bytes);
+    });
+    host = packed.get();
   }
   submission.upload(storage->address(), host, bytes);
   return {std::move(storage), &dtype, std::move(shape), submission.flush()};
@@ -62,6 +92,7 @@ void download(const Array& array, void* host) {
   } else {
     Submission(queue).read(host, array.storage->address(), bytes);
   }
+  spread_in_place(*array.dtype, array.shape, host);
 }
 
 Array copy_to(Queue& queue, const Array& array) {
@@ -73,7 +104,7 @@ Array copy_to(Queue& queue, const Array& array) {
     copy.ready = submission.flush();
     return copy;
   }
-  auto host = std::make_unique_for_overwrite<char[]>(array.bytes());
+  auto host = std::make_unique_for_overwrite<char[]>(host_byte_size(*array.dtype, array.shape));
   download(array, host.get());
   return upload(queue, *array.dtype, array.shape, host.get());
 }

@@ -11,6 +11,9 @@ namespace xpu {
 Array upload(Queue& queue, const DType& dtype, Shape shape, const void* host,
              std::span<const int64_t> byte_strides = {});
 
+// Gives each element of a packed array a byte of its own. `host` starts with the bytes of the device.
+void spread_in_place(const DType& dtype, std::span<const int64_t> shape, void* host);
+
 // Waits for the array.
 void download(const Array& array, void* host);
 

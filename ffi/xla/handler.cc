@@ -17,7 +17,7 @@ namespace {
 constexpr int kApiMinorVersion = 3;
 constexpr size_t kMaxCachedCalls = 4096;
 
-// XLA packs the types of under a byte, which we hold unpacked, so they are not among these.
+// How XLA holds the types of under a byte differs by platform, so they are not among these.
 constexpr std::pair<XLA_FFI_DataType, std::string_view> kDataTypes[] = {
     {XLA_FFI_DataType_F32, "float32"},
     {XLA_FFI_DataType_BF16, "bfloat16"},

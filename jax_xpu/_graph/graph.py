@@ -113,7 +113,7 @@ class Graph:
         array = _static_type(shape, dtype)
         if np.ndim(value):
             raise ValueError(f"A fill takes one number, but got an array of shape {np.shape(value)}.")
-        fill = work.Fill(np.array(value, array.dtype).tobytes())
+        fill = work.Fill(np.array(value, array.dtype).flat[0])
         filled: Value = self._add(NodeType.FILL, f"fill with {value}", fill, [], array, after)
         return filled
 

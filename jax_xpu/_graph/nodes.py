@@ -13,6 +13,7 @@ from jax_xpu._triton.call_arguments import Request, is_scalar
 from xpu_compiler import program as ops
 from xpu_compiler import sizes
 from xpu_compiler.dtypes import BY_NAME
+from xpu_compiler.graph.node import array_bytes
 from xpu_compiler.payload_format import UserKernel
 from xpu_compiler.planning.user_kernel import Launcher
 from xpu_compiler.program import ArrayType, Command, Formula, Program
@@ -98,7 +99,7 @@ class Site:
 
 
 def _nbytes(array: ArrayType) -> Formula:
-    return sizes.formula(sizes.product(map(sizes.from_formula, array.shape)) * BY_NAME[array.dtype].itemsize)
+    return sizes.formula(array_bytes(BY_NAME[array.dtype], tuple(map(sizes.from_formula, array.shape))))
 
 
 class Work(Protocol):
@@ -118,11 +119,13 @@ class Copy:
 
 @dataclass(frozen=True)
 class Fill:
-    pattern: bytes
+    value: np.generic
 
     def commands(self, site: Site) -> Sequence[Command]:
         ((buffer, kind),) = site.outputs
-        return [*site.allocate_outputs(), ops.Fill(buffer, _nbytes(kind), self.pattern)]
+        dtype = BY_NAME[kind.dtype]
+        pattern = dtype.pack(np.full(8 // dtype.bits, self.value)) if dtype.is_packed else self.value
+        return [*site.allocate_outputs(), ops.Fill(buffer, _nbytes(kind), pattern.tobytes())]
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from jax import lax
 
+import jax_xpu
+from tests.fusion.kernels import launches
 from tests.reference import assert_gives, assert_matches_cpu, whole_numbers
 from xpu_compiler.dtypes import SMALL_FLOATS
 
@@ -131,3 +133,66 @@ def test_scatter_sort_and_scan(device, dtype):
     np.add.at(added, i, x[:3])
     expected = tuple(y.astype(dtype) for y in (added, np.sort(x), np.maximum.accumulate(x)))
     assert_gives(device, function, (x.astype(dtype), i), expected)
+
+
+def random_codes(shape, dtype, seed=0):
+    return np.random.default_rng(seed).choice(every_value(jnp.dtype(dtype)), shape)
+
+
+@pytest.mark.parametrize("name", [*INTEGERS, "float4_e2m1fn"])
+def test_short_types_share_bytes_on_the_device(device, name):
+    dtype = jnp.dtype(name)
+    for shape in [(), (0,), (1,), (3, 5), (64, 100)]:
+        x = random_codes(shape, dtype)
+        for host in (x, x.T):
+            array = jax.device_put(host, device)
+            np.testing.assert_array_equal(np.asarray(array).view(np.uint8), np.asarray(host).view(np.uint8))
+    other = jax.device_put(array, jax.devices("xpu")[0 if device.id else -1])
+    np.testing.assert_array_equal(np.asarray(other).view(np.uint8), x.T.view(np.uint8))
+    large = jax.device_put(np.zeros(1 << 20, dtype), device)
+    held = device.memory_stats()["bytes_in_use"]
+    large.delete()
+    assert held - device.memory_stats()["bytes_in_use"] == (1 << 17) * jax.dtypes.itemsize_bits(dtype)
+
+
+@each(["int4", "uint2", "float4_e2m1fn"])
+def test_packed_arrays_pass_through_loops_branches_and_callbacks(device, dtype):
+    odd, stack, table = random_codes((3, 5), dtype), random_codes((3, 2, 8), dtype, 1), random_codes(7, dtype, 2)
+
+    def function(odd, stack, flag):
+        carried, rows = lax.scan(lambda x, row: (x[::-1], row[:, ::-1]), odd, stack)
+        chosen = lax.cond(flag, lambda: odd[1], lambda: jnp.asarray(table)[2:])
+        called = jax.pure_callback(lambda x: np.asarray(x)[::-1], odd, odd)
+        return carried, rows, chosen, called, odd.reshape(-1), jnp.ones(5, dtype), odd[2, 3]
+
+    expected = odd[::-1], stack[..., ::-1], table[2:], odd[::-1], odd.reshape(-1), np.ones(5, dtype), odd[2, 3]
+    assert_gives(device, function, (odd, stack, False), expected)
+
+
+def test_a_packed_cache_is_updated_in_place(device):
+    def function(cache, new, at):
+        cache = lax.dynamic_update_slice(cache, new[:, None], (0, at[0], 0))
+        return cache.at[jnp.arange(2), at[1:]].set(new[::-1])
+
+    cache, new, at = random_codes((2, 300, 8), "int4"), random_codes((2, 8), "int4", 1), np.int32([5, 299, 0])
+    expected = cache.copy()
+    expected[:, 5], expected[[0, 1], at[1:]] = new, new[::-1]
+    assert_gives(device, function, (cache, new, at), expected)
+    assert max(launch.note.nbytes for launch in launches(function, cache, new, at)) < 100
+
+
+@pytest.mark.parametrize("columns", ["n", "2 * n"])
+def test_packed_arrays_of_symbolic_size(device, columns):
+    shape = jax.export.symbolic_shape(f"m, {columns}")
+    exported = jax.export.export(jax.jit(lambda x: x[::-1] + 1), platforms=["xpu"])(jax.ShapeDtypeStruct(shape, "int4"))
+    compiled = jax_xpu.compile(exported)
+    for x in (random_codes((3, 5 if columns == "n" else 6), "int4"), random_codes((2, 4), "int4")):
+        np.testing.assert_array_equal(
+            compiled(jax.device_put(x, device)), (x[::-1].astype(np.int8) + 1).astype(x.dtype)
+        )
+
+
+def test_a_graph_fills_and_copies_packed_arrays(device):
+    graph = jax_xpu.Graph(device=device)
+    result = graph.finalize(graph.add_copy(graph.add_fill((3, 3), jnp.int4, -3)))()
+    np.testing.assert_array_equal(result, np.full((3, 3), -3, jnp.int4))

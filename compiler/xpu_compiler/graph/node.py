@@ -115,6 +115,12 @@ def type_text(dtype: DType, shape: Shape) -> str:
     return f"{dtype.mlir}[{','.join(str(size) if isinstance(size, int) else '?' for size in shape)}]"
 
 
+def array_bytes(dtype: DType, shape: Shape) -> Size:
+    """Of an array that enters or leaves a region, where small types are packed."""
+    count = sizes.product(shape)
+    return sizes.ceildiv(count, 8 // dtype.bits) if dtype.is_packed else count * dtype.itemsize
+
+
 def typical_count(node: Node) -> int:
     return max(sizes.typical(node.count), 1)
 

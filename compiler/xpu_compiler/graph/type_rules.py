@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from xpu_compiler import sizes
 from xpu_compiler.dtypes import BOOL, TUPLE
-from xpu_compiler.graph.node import Node
+from xpu_compiler.graph.node import Node, array_bytes
 from xpu_compiler.sizes import Shape
 
 TypeRule = Callable[[Node], bool]
@@ -159,7 +159,7 @@ def fft(node: Node) -> bool:
 
 
 def same_bytes(node: Node) -> bool:
-    return _agree(*(tuple(x.nbytes for x in side) for side in (node.operands, node.values)))
+    return _agree(*(tuple(array_bytes(x.dtype, x.shape) for x in side) for side in (node.operands, node.values)))
 
 
 def case(node: Node) -> bool:
