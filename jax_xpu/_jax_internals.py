@@ -113,6 +113,12 @@ def lower_undischarged_check(*arguments: Any, **params: Any) -> Any:
     return checkify.check_lowering_rule_unsupported(*arguments, **params)
 
 
+def lower_lu_by_columns(context: Any, a: Any) -> Any:
+    from jax._src.lax import linalg
+
+    return mlir._lowerings[linalg.lu_p].rule(context, a)
+
+
 # For the primitives behind `xpu_kernel` and `triton_call`.
 
 apply_primitive: Callable[..., Any] = dispatch.apply_primitive

@@ -5,4 +5,8 @@ CALLBACK = "callback"
 RANDOM_SEED = "random_seed"
 FACTORISATIONS = ("eig", "eigh", "geqp3", "hessenberg", "schur", "spsolve", "svd", "tridiagonal")  # JAX's primitives
 
+# Not on the host: JAX's own LU is a launch or more for each column, so all but a tiny one becomes this custom call.
+LU_TARGET = "jax_xpu_lu"
+TINY_SIDE = 8
+
 CHECK_REPORT = "check_report"  # follows a user's kernel that has assertions; no module asks for it

@@ -43,7 +43,7 @@ REPORT = Parameter(f"xpu_report_of_{REPORT_BYTES}_bytes", "*u8")
 @dataclass(frozen=True)
 class Kernel:
     name: str  # of the `@triton.jit` function in `source` to compile
-    workload: str  # elementwise, reduction, gemm, attention, scan, scatter, sort or custom
+    workload: str  # elementwise, reduction, gemm, attention, scan, scatter, sort, fft, linalg or custom
     source: str  # a whole Python module
     parameters: tuple[Parameter, ...]  # the run-time ones, in order
     num_warps: int

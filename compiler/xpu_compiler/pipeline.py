@@ -31,7 +31,7 @@ from xpu_compiler.passes.short_axes import lower_short_axes
 from xpu_compiler.passes.small_types import lower_small_types
 from xpu_compiler.passes.split_dots import split_dots
 from xpu_compiler.passes.stacked_updates import update_stacks_in_place
-from xpu_compiler.planning import calls  # noqa: F401  (it registers its op)
+from xpu_compiler.planning import calls, routines  # noqa: F401  (each registers its op)
 from xpu_compiler.planning.opaque import check_command, read_commands
 from xpu_compiler.planning.payloads import payload_program
 from xpu_compiler.planning.planner import Planner

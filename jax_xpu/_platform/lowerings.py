@@ -1,4 +1,4 @@
-"""Lowering rules for the primitives that JAX cannot lower on a new platform. Most become a host call."""
+"""Lowering rules for the primitives that JAX cannot lower on a new platform, or lowers to slow code."""
 
 import functools
 import secrets
@@ -10,7 +10,7 @@ import jax
 
 from jax_xpu import _jax_internals
 from jax_xpu._platform.ragged_dot import lower_ragged_dot
-from xpu_compiler.host_functions import CALLBACK, FACTORISATIONS, TARGET_PREFIX
+from xpu_compiler.host_functions import CALLBACK, FACTORISATIONS, LU_TARGET, TARGET_PREFIX, TINY_SIDE
 
 # By a random handle, so that a module from another process can name none. JAX keeps each alive until it is loaded.
 callbacks: weakref.WeakValueDictionary[str, Callable[..., Sequence[Any]]] = weakref.WeakValueDictionary()
@@ -21,8 +21,9 @@ _FLAGS = ("compute_left_eigenvectors", "compute_right_eigenvectors", "compute_uv
 def register(platform: str) -> None:
     rules = {name: functools.partial(_factorisation, name) for name in FACTORISATIONS}
     rules |= {name: functools.partial(_callback, name) for name in _jax_internals.CALLBACK_PRIMITIVES}
-    others = {"check": _jax_internals.lower_undischarged_check, "ragged_dot_general": lower_ragged_dot}
+    others = {"check": _jax_internals.lower_undischarged_check, "ragged_dot_general": lower_ragged_dot, "lu": _lu}
     _jax_internals.register_lowerings(platform, {**rules, **others})
+    _jax_internals.declare_stable_custom_call(LU_TARGET)
 
 
 def _callback(primitive: str, context: Any, *operands: Any, **params: Any) -> Sequence[Any]:
@@ -33,6 +34,13 @@ def _callback(primitive: str, context: Any, *operands: Any, **params: Any) -> Se
     context.set_tokens_out(context.tokens_in)
     emit = jax.ffi.ffi_lowering(TARGET_PREFIX + CALLBACK, has_side_effect=primitive != "pure_callback")
     return emit(context, *operands, handle=handle)
+
+
+def _lu(context: Any, a: Any) -> Sequence[Any]:
+    *batch, rows, columns = (size if isinstance(size, int) else None for size in context.avals_in[0].shape)
+    if 0 in batch or (rows is not None and columns is not None and min(rows, columns) <= TINY_SIDE):
+        return _jax_internals.lower_lu_by_columns(context, a)
+    return jax.ffi.ffi_lowering(LU_TARGET)(context, a)
 
 
 def _factorisation(primitive: str, context: Any, *operands: Any, **params: Any) -> Sequence[Any]:

@@ -67,6 +67,7 @@ FUNCTIONS = {
     "ragged_dot": lambda x: lax.ragged_dot(x, jnp.stack([x.T, -x.T]), np.int32([1, 2])),
     "sorting": lambda x: (lax.sort(x), lax.top_k(x, 2), lax.approx_max_k(x, 2)),
     "fft": jnp.fft.fft,
+    "lu": lambda x: lax.linalg.lu(jnp.kron(jnp.eye(3)[::-1], x)),
     "random_bits": lambda _: lax.rng_bit_generator(np.uint32([1, 2, 3, 4]), (5,)),
     "stateful_random": lambda x: lax.rng_uniform(0.0, x[0, 1], (5,)) < x[0, 1],
     "callback": lambda x: jax.pure_callback(np.negative, x, x),

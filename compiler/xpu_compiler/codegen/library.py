@@ -61,3 +61,28 @@ def rounded_to_tf32(x):
 def quotient_by(x, factor, shift):
     product = x.to(tl.uint32).to(tl.uint64) * factor.to(tl.uint32).to(tl.uint64)
     return (product >> shift.to(tl.uint64)).to(tl.int32)
+
+
+@triton.jit
+def rounded_quotient(x, y):
+    x, y = tl.broadcast(x, y)
+    return tl.div_rn(x, y)
+
+
+@triton.jit
+def fused_product(x, y, z):
+    x, y = tl.broadcast(x, y)
+    x, z = tl.broadcast(x, z)
+    return tl.fma(x, tl.broadcast(y, z)[0], z)
+
+
+@triton.jit
+def inverse_power(x, bits: tl.constexpr, fraction: tl.constexpr, most: tl.constexpr):
+    exponent = tl.minimum(tl.maximum((x.to(bits, bitcast=True) >> fraction) & most, 1), most - 2)
+    return ((most - 1 - exponent) << fraction).to(x.dtype, bitcast=True)
+
+
+@triton.jit
+def first_largest(size, place, other_size, other_place):
+    stays = (size > other_size) | ((size == other_size) & (place < other_place))
+    return tl.where(stays, size, other_size), tl.where(stays, place, other_place)

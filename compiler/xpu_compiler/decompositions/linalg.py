@@ -1,20 +1,25 @@
 """Factorisations and triangular solves on `[batch..., rows, columns]`.
 
-Large static matrices are split until they are panels, so that most of the work is matrix products. A panel, and a
-matrix of symbolic size, is a loop over its columns.
+Most go to the kernels of `blocked`. A tiny matrix is a loop over its columns, which fuses with what is around it. So is
+the QR of a very tall one, since each step of that loop can use the whole chip.
 """
 
 import math
 
 from xpu_compiler import sizes
-from xpu_compiler.decompositions.arrays import pad_axis, repeat
+from xpu_compiler.decompositions import blocked
+from xpu_compiler.decompositions.arrays import repeat
 from xpu_compiler.dtypes import I32, SIGNED
 from xpu_compiler.graph.builder import Builder
 from xpu_compiler.graph.node import Node, follows
 from xpu_compiler.graph.scalar_functions import conjugate, join_complex, part_type, split_complex
+from xpu_compiler.host_functions import TINY_SIDE
 from xpu_compiler.sizes import Shape, Size
 
+_TINY_HEIGHT = 64
+_MOST_PANEL_HEIGHT = 1 << 14  # for one work-group
 _PANEL = 128
+_MOST_BLOCKED_COLUMNS = 1024  # beyond this, halves are joined by deep products
 
 
 def transpose(b: Builder, x: Node) -> Node:
@@ -51,10 +56,8 @@ def _row_is(b: Builder, comparison: str, shape: Shape, row: "Size | None" = None
     return b.apply(comparison, b.iota(shape, len(shape) - 2), other)
 
 
-def _quadrants(b: Builder, a: Node, split: int) -> tuple[Node, Node, Node]:
-    """Upper left, lower left and lower right."""
-    left = _columns(b, a, 0, split)
-    return _rows(b, left, 0, split), _rows(b, left, split), _rows(b, _columns(b, a, split), split)
+def _is_tiny(size: Size, limit: int = TINY_SIDE) -> bool:
+    return isinstance(size, int) and size <= limit
 
 
 def _split_point(size: Size) -> int | None:
@@ -63,11 +66,8 @@ def _split_point(size: Size) -> int | None:
 
 def solve_lower(b: Builder, a: Node, rhs: Node, *, unit_diagonal: bool = False) -> Node:
     """`x` with `tril(a) @ x == rhs`."""
-    if split := _split_point(a.shape[-1]):
-        first, below, second = _quadrants(b, a, split)
-        top = solve_lower(b, first, _rows(b, rhs, 0, split), unit_diagonal=unit_diagonal)
-        rest = b.apply("subtract", _rows(b, rhs, split), _matmul(b, below, top))
-        return b.concatenate([top, solve_lower(b, second, rest, unit_diagonal=unit_diagonal)], a.rank - 2)
+    if not _is_tiny(a.shape[-1]):
+        return blocked.solve_lower(b, a, rhs, unit_diagonal)
 
     def substitute(b: Builder, j: Size, x: Node, a: Node, rhs: Node) -> list[Node]:
         line = transpose(b, _rows(b, a, j, 1))
@@ -87,13 +87,9 @@ def solve_upper(b: Builder, a: Node, rhs: Node, *, unit_diagonal: bool = False) 
 
 
 def _cholesky(b: Builder, a: Node) -> Node:
-    if split := _split_point(a.shape[-1]):
-        first, below, second = _quadrants(b, a, split)
-        first = _cholesky(b, first)
-        beside = solve_lower(b, first, adjoint(b, below))
-        second = _cholesky(b, b.apply("subtract", second, _matmul(b, adjoint(b, beside), beside)))
-        left = b.concatenate([first, adjoint(b, beside)], a.rank - 2)
-        return b.concatenate([left, pad_axis(b, second, a.rank - 2, split, 0)], a.rank - 1)
+    if not _is_tiny(a.shape[-1]):
+        factor = transpose(b, blocked.cholesky_upper(b, transpose(b, a)))
+        return b.apply("select", _row_is(b, "ge", a.shape), factor, 0)
 
     def eliminate(b: Builder, j: Size, factor: Node, a: Node) -> list[Node]:
         column = b.apply("subtract", _columns(b, a, j, 1), _matmul(b, factor, adjoint(b, _rows(b, factor, j, 1))))
@@ -168,6 +164,12 @@ def _reflect(b: Builder, packed: Node, taus: Node, x: Node, *, inverse: bool) ->
 def qr(b: Builder, a: Node) -> tuple[Node, Node]:
     """R with the reflectors below it, and their factors as a column."""
     count, width = sizes.minimum(*a.shape[-2:]), a.shape[-1]
+    is_tiny = a.count == 0 or (_is_tiny(count) and _is_tiny(a.shape[-2], _TINY_HEIGHT))
+    is_large = sizes.typical(a.shape[-2]) > _MOST_PANEL_HEIGHT or (
+        isinstance(count, int) and count > _MOST_BLOCKED_COLUMNS
+    )
+    if not is_tiny and not is_large:
+        return blocked.qr(b, a)
     split = _split_point(count) or (count if isinstance(count, int) and _split_point(width - count) else None)
     if not split:
         packed, taus = repeat(b, count, [a, b.constant(0, a.dtype, (*a.shape[:-2], count, 1))], _reflect_column)

@@ -147,6 +147,7 @@ KINDS: Mapping[str, Kind] = {
     "sort": _anchor("arrays*", "comparator block merging", type_rules.like_operands, Anchor("sort", loops.sort_loops)),
     # The result has both parts on a further axis.
     "fft": _anchor("real imaginary roots", "sign radices", type_rules.fft, Anchor("fft", loops.fft_loops)),
+    "routine": _opaque("targets* others*", "name blocks options", type_rules.routine),  # see `decompositions.in_place`
     "barrier": _opaque("arrays*", "", type_rules.same_bytes),  # the same memory, perhaps as another type
     "check": _opaque("", "check"),
     "read_sizes": _opaque("x", "symbols"),

@@ -158,6 +158,10 @@ def fft(node: Node) -> bool:
     return _alike([real], [imaginary]) and _agree(node.values[0].shape, (*real.shape, 2))
 
 
+def routine(node: Node) -> bool:
+    return _alike(node.operands[: len(node.values)], node.values) and all(x.rank == 3 for x in node.operands)
+
+
 def same_bytes(node: Node) -> bool:
     return _agree(*(tuple(array_bytes(x.dtype, x.shape) for x in side) for side in (node.operands, node.values)))
 

@@ -1,16 +1,17 @@
-"""Cholesky, triangular solves and QR. JAX itself decomposes LU. 16-bit matrices are worked on in float32."""
+"""Cholesky, triangular solves, QR and LU. 16-bit matrices are worked on in float32."""
 
 from collections.abc import Sequence
 
 from jaxlib.mlir.dialects import stablehlo
 
 from xpu_compiler import sizes
-from xpu_compiler.decompositions import linalg
+from xpu_compiler.decompositions import blocked, linalg
 from xpu_compiler.dtypes import arithmetic_type
 from xpu_compiler.errors import CompileError
 from xpu_compiler.frontend.op import Op, rule
 from xpu_compiler.graph.node import Node
 from xpu_compiler.graph.scalar_functions import conjugate
+from xpu_compiler.host_functions import LU_TARGET
 
 
 def _widened(op: Op, x: Node, least_rank: int = 2) -> Node:
@@ -44,6 +45,12 @@ def _triangular_solve(op: Op) -> Node:
     solve = linalg.solve_lower if op.flag("lower") != transposed else linalg.solve_upper
     x = solve(b, a, rhs, unit_diagonal=op.flag("unit_diagonal"))
     return b.convert(x if on_left else linalg.transpose(b, x), op.result_dtype())
+
+
+@rule(f"custom_call:{LU_TARGET}")
+def _lu(op: Op) -> Sequence[Node]:
+    packed, pivots, order = blocked.lu(op.b, _widened(op, op.operands[0]))
+    return op.b.convert(packed, op.result_dtype()), pivots, order
 
 
 @rule("custom_call:Qr")

@@ -185,7 +185,7 @@ def _needless_passes(kernel: Kernel, target: Target) -> list[tuple[Any, str]]:
         return []
     passes = []
     # Its cost is cubic in a kernel's length, and these kernels leave it no layout to choose.
-    if target.family == "cpu" or kernel.workload == "fft":
+    if target.family == "cpu" or kernel.workload in ("fft", "linalg"):
         owner = libtriton.intel if _IS_3_3 and target.backend == "spirv" else libtriton
         passes.append((owner.passes.ttgpuir, "add_coalesce"))
     # For a gather from a vector, it gives every warp the whole vector. Later versions leave those alone.

@@ -1,0 +1,173 @@
+"""Tall panels of LU and QR. One work-group takes a panel of any height, in a transposed copy in its cache."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from xpu_compiler import sizes
+from xpu_compiler.dtypes import I32
+from xpu_compiler.schedules.routines.numbers import Number, Operand
+from xpu_compiler.schedules.routines.reflectors import Reflector, scale_for
+from xpu_compiler.schedules.routines.writer import MAXIMUM, SUM, Array, Grid, Writer, routine
+from xpu_compiler.sizes import Size
+
+
+class _Panel:
+    def __init__(self, w: Writer, a: Array, copy: Array) -> None:
+        self._w, self._a, self._copy = w, a, copy
+        self.width, self.threads = sizes.typical(copy.shape[0]), w.threads_for(a.shape[0])
+        has_room = w.target.register_bytes >= 4 * self.width * a.itemsize
+        self.length = self.threads * (
+            2 if has_room and sizes.typical(a.shape[0]) > self.threads and not w.is_cpu else 1
+        )
+        with self.tiles() as (row, column, inside):
+            x = a.load(row, column, inside)
+            copy.store(column.transposed(), row.transposed(), x.transposed(), inside.transposed())
+
+    @contextmanager
+    def tiles(self) -> Iterator[tuple[Number, Number, Number]]:
+        """The rows, columns and mask of each tile, as the matrix lies."""
+        w, height = self._w, self.threads if self._w.is_cpu else max(self.length // 2, self.threads // 4)
+        with w.loop("start", 0, self._a.rows, height) as start:
+            row, column = start + w.lanes(height, 0), w.lanes(self.width, 1)
+            yield row, column, (row < self._a.rows) & (column < self._a.columns)
+
+    def tile(self, row: Number, column: Number, inside: Number) -> Number:
+        return self._copy.load(column.transposed(), row.transposed(), inside.transposed()).transposed()
+
+    @contextmanager
+    def rows(self, first: Number | int) -> Iterator[tuple[Number, Number]]:
+        """A lane for each row, and whether that is `first` or a later one."""
+        with self._w.loop("start", 0, self._a.rows, self.length) as start:
+            row = start + self._w.lanes(self.length)
+            yield row, (row >= first) & (row < self._a.rows)
+
+    def grid(self, flops_an_element: int) -> Grid:
+        rows, columns = self._a.block.rows, self._a.block.columns
+        steps = columns * (1 + sizes.ceildiv(rows, self.length))
+        return Grid(self.threads, 1, flops_an_element * rows * columns * columns, steps)
+
+
+class _PivotSearch:
+    def __init__(self, w: Writer, length: int, first: Number) -> None:
+        self._w = w
+        self._size, self._row = (
+            w.changing(w.full(-1, [length]), "size"),
+            w.changing(w.index(0, [length]) + first, "row"),
+        )
+
+    def add(self, x: Number, row: Number, inside: Number) -> None:
+        w = self._w
+        is_larger = inside & (x.size() > self._size)
+        w.set((self._size, w.where(is_larger, x.size(), self._size)), (self._row, w.where(is_larger, row, self._row)))
+
+    def result(self) -> Number:
+        return self._w.number(f"tl.reduce(({self._size}, {self._row}), 0, first_largest)[1]")
+
+
+def _nonzero(w: Writer, pivot: Number) -> Number:
+    """Below a pivot of 0 all is 0, and stays so."""
+    return w.where(pivot.size().equals(0), 1.0, pivot)
+
+
+@routine
+def lu_panel(w: Writer, a: Array, pivots: Array, order: Array, sources: Array, copy: Array, *, first: Size) -> Grid:
+    """With partial pivoting. `sources` gets the row of the panel that each row was, for `exchange_rows`."""
+    panel, offset = _Panel(w, a, copy), w.size(first, "first")
+    w.barrier()
+    search = _PivotSearch(w, panel.length, w.index(0))
+    with panel.rows(0) as (row, inside):
+        sources.store(0, row, w.convert(row, I32), inside)
+        search.add(copy.load(0, row, inside), row, inside)
+    chosen = w.changing(search.result(), "chosen")
+    with w.loop("step", 0, a.columns) as step:
+        w.barrier()
+        later = [(step + i, step + i < a.columns) for i in range(1, panel.width)]
+        pivot = _nonzero(w, copy.load(step, chosen))
+        factors = [copy.load(column, chosen, exists) for column, exists in later]
+        lane = w.lanes(panel.width)
+        lines: list[tuple[Array, Operand, Number | None]] = [(order, 0, None), (sources, 0, None)]
+        lines.append((copy, lane, lane < a.columns))
+        pairs = [[x.load(line, at, mask) for at in (chosen, step)] for x, line, mask in lines]
+        w.barrier()
+        for (x, line, mask), pair in zip(lines, pairs):
+            for at, value in zip((step, chosen), pair):
+                x.store(line, at, value, mask)
+        pivots.store(0, step, w.convert(chosen + offset, I32))
+        w.barrier()
+        search = _PivotSearch(w, panel.length, step + 1)
+        with panel.rows(step + 1) as (row, inside):
+            own = copy.load(step, row, inside)
+            olds = [copy.load(column, row, inside & exists) for column, exists in later]
+            multiplier = -(own / pivot)
+            news = [old.plus_product(multiplier, factor) for old, factor in zip(olds, factors)]
+            for (column, exists), new in zip(later, news):
+                copy.store(column, row, new, inside & exists)
+            search.add(news[0], row, inside)
+        w.set((chosen, search.result()))
+    w.barrier()
+    with panel.tiles() as (row, column, inside):
+        tile, pivot = panel.tile(row, column, inside), _nonzero(w, copy.load(column, column, column < a.columns))
+        a.store(row, column, w.where(row > column, tile / pivot, tile), inside)
+    return panel.grid(1)
+
+
+@routine
+def exchange_rows(w: Writer, a: Array, pivots: Array, sources: Array, *, first: Size, width: int) -> Grid:
+    """Moves the rows that a panel moved, in all other columns. The panel's first column is `first`."""
+    span, offset = 16 if w.is_cpu else 32, w.size(first, "first")
+    step, column = w.lanes(width, 0), w.program * span + w.lanes(span, 1)
+    exists = step < pivots.columns
+    inside = exists & (column < a.columns) & ((column < offset) | (column >= offset + pivots.columns))
+    rows = [step, w.where(exists, pivots.load(0, step, exists) - offset, 0)]
+    moved = [a.load(sources.load(0, row, exists), column, inside) for row in rows]
+    w.barrier()
+    for row, value in zip(rows, moved):
+        a.store(row, column, value, inside)
+    return Grid(w.threads_for(128), sizes.ceildiv(a.block.columns, span), steps=3)
+
+
+@routine
+def qr_panel(w: Writer, a: Array, corner: Array, taus: Array, copy: Array) -> Grid:
+    """Leaves whole reflectors in `a`, and the triangle of R in `corner`.
+
+    One pass applies a reflector, and multiplies the next column with those after it. That column is scaled as the last
+    one was; if its squares might then overflow or vanish, the pass is made again, with nothing to apply.
+    """
+    panel = _Panel(w, a, copy)
+    column, is_pending = w.changing(w.index(0), "column"), w.changing(w.index(0) > 0, "is_pending")
+    scale, head, to_vector = w.changing(w.full(1), "scale"), w.changing(a.zeros(), "head"), w.changing(a.zeros())
+    last_scale, weights = w.changing(w.full(1), "scale"), [w.changing(a.zeros(), "weight") for _ in range(panel.width)]
+    with w.block(f"while {column} <= {a.columns}"):
+        w.barrier()
+        later = [(column + i, column + i < a.columns) for i in range(panel.width)]
+        peak, squares = (w.changing(w.full(0, [panel.length]), stem) for stem in ("peak", "squares"))
+        products = [w.changing(a.zeros(panel.length), "product") for _ in later[1:]]
+        with panel.rows(column - 1) as (row, inside):
+            is_head, changes = row.equals(column - 1), inside & is_pending
+            own = copy.load(column - 1, row, changes)
+            olds = [copy.load(at, row, inside & exists) for at, exists in later]
+            vector = w.where(is_head, 1.0, own * last_scale * to_vector)
+            copy.store(column - 1, row, w.where(is_head, head, vector), changes)
+            news = [old.plus_product(-vector, weight) for old, weight in zip(olds, weights)]
+            for (at, exists), new in zip(later, news):
+                copy.store(at, row, new, changes & exists)
+            tail = w.where(inside & (row > column), news[0], 0.0)
+            w.set((peak, w.maximum(peak, tail.largest_part())), (squares, squares + (tail * scale).square()))
+            w.set(*((x, x.plus_product((tail * scale).conjugate(), new)) for x, new in zip(products, news[1:])))
+        peak, squares, *products = w.reduce((MAXIMUM, peak), *((SUM, x) for x in (squares, *products)))
+        w.barrier()
+        alpha, *heads = (copy.load(at, column, exists) for at, exists in later)
+        better, is_safe = scale_for(w, w.maximum(peak, alpha.largest_part()), scale)
+        reflector = Reflector(w, alpha, peak, squares, scale)
+        taus.store(0, column, reflector.tau, is_safe & later[0][1])
+        for weight, top, product in zip(weights, heads, products):
+            total = top.plus_product(reflector.to_vector.conjugate(), product)
+            w.set((weight, w.where(is_safe, reflector.tau.conjugate() * total, 0.0)))
+        w.set((head, reflector.head), (to_vector, w.where(is_safe, reflector.to_vector, 0.0)), (last_scale, scale))
+        w.set((scale, better), (is_pending, is_safe), (column, w.where(is_safe, column + 1, column)))
+    w.barrier()
+    with panel.tiles() as (row, at, inside):
+        x = panel.tile(row, at, inside)
+        corner.store(row, at, x, inside & (row <= at))
+        a.store(row, at, w.where(row > at, x, w.convert(row.equals(at), w.real)), inside)
+    return panel.grid(2)
