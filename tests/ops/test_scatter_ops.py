@@ -158,3 +158,20 @@ def test_random_dimension_numbers(device, seed):
 
     starts = rng.integers(-1, 3, (*vectors, len(indexed))).astype(np.int32)
     assert_matches_cpu(device, function, distinct(shape), starts, distinct(update_shape))
+
+
+def test_copies_of_a_small_target_add_up(device):
+    def function(x, i, v):
+        return x.at[i].add(v), x.at[i].max(v)
+
+    x = np.concatenate([whole_numbers((9, 3), "float32"), np.full((1, 3), -0.0, np.float32)])
+    i = indices(9001, 9)
+    assert_matches_cpu(
+        device, function, x, np.where((i == 9) | (i == -1), 12, i), whole_numbers((9001, 3), "float32", 1)
+    )
+
+
+def test_extremes_of_floats_keep_nan_and_the_sign_of_zero(device):
+    (updates,) = operands("float32")
+    arguments = np.resize(updates[:23], 400), indices(len(updates), 400), updates
+    assert_matches_cpu(device, lambda x, i, v: (x.at[i].max(v), x.at[i].min(v)), *arguments)

@@ -12,15 +12,19 @@ from xpu_compiler.decompositions.arrays import pad_axis
 from xpu_compiler.decompositions.scans import scan
 from xpu_compiler.decompositions.scatter import scatter
 from xpu_compiler.decompositions.sorting import sort
-from xpu_compiler.dtypes import BOOL, F32, I32, U32, DType, arithmetic_type
+from xpu_compiler.dtypes import BOOL, I32, SIGNED, U32, DType, arithmetic_type
 from xpu_compiler.graph.builder import Builder
 from xpu_compiler.graph.node import AxisMap, Node, Region, follows
 from xpu_compiler.graph.rewrite import Rule, inline
 from xpu_compiler.graph.scalar_functions import combiner_kind, operation, scalar_region
+from xpu_compiler.graph.simplify import identity_of
 from xpu_compiler.target import Target
 
 _MAX_WALKED_UPDATES = 16
 _MAX_WIDENING = 16  # how many times larger than its updates a target may be, to be copied into a wider type
+_UNCONTENDED_BYTES = 1 << 19  # enough cache lines to keep all the banks of a GPU's cache busy
+_LEAST_COPIES, _MOST_COPIES = 8, 256  # fewer are not worth the launch that adds them up
+_LEAST_UPDATES_A_COPY = 2048
 
 
 def _kinds(combiner: Region) -> list[str | None]:
@@ -37,14 +41,36 @@ def _kinds(combiner: Region) -> list[str | None]:
 
 def _atomic_type(kind: str, target: Node, updates: Node, deterministic: bool) -> DType | None:
     dtype = target.dtype
-    if kind == "multiply" or (dtype.is_float and (deterministic or kind != "add")) or (dtype is BOOL and kind == "add"):
+    if kind == "multiply" or (kind == "add" and (dtype is BOOL or (dtype.is_float and deterministic))):
         return None
-    if dtype.bits >= 32:
+    if dtype.bits >= 32 and (kind == "add" or not dtype.is_float):
         return dtype
     # Triton has no atomics for narrower types, but for a float16 addition, which would round every partial sum.
+    # Its maxima of floats lose NaN, so those are copied too, into integers.
     if target.op == "constant" or sizes.typical(target.count) <= _MAX_WIDENING * sizes.typical(updates.count):
-        return F32 if dtype.is_float else I32 if dtype.kind == "signed" else U32
+        return arithmetic_type(dtype) if dtype.is_float else I32 if dtype.kind == "signed" else U32
     return None
+
+
+def _flip_negatives(b: Builder, bits: Node) -> Node:
+    """From a float's bits to an integer that is ordered as the floats are, and back."""
+    return b.apply("select", b.apply("lt", bits, 0), b.apply("xor", bits, bits.dtype.limits[1]), bits)
+
+
+def _as_key(b: Builder, kind: str, x: Node) -> Node:
+    """NaN gets the key that wins."""
+    key = _flip_negatives(b, b.bitcast(x, SIGNED[x.dtype.bits]))
+    return b.apply("select", b.apply("ne", x, x), key.dtype.limits[kind == "maximum"], key)
+
+
+def _copies_for(target: Node, updates: Node) -> int:
+    """Atomics on one cache line run one after another, so many updates of a small array go to several copies of it."""
+    if not isinstance(target.count, int) or not target.count:
+        return 1
+    copies = min(_UNCONTENDED_BYTES // sizes.typical(target.nbytes), _MOST_COPIES)
+    if isinstance(updates.count, int):
+        copies = min(copies, updates.count // max(_LEAST_UPDATES_A_COPY, 4 * target.count))
+    return 1 << (copies.bit_length() - 1) if copies >= _LEAST_COPIES else 1
 
 
 class _Scatter:
@@ -64,6 +90,25 @@ class _Scatter:
         layout = {} if bare else {"strides": self.strides, "granule": self.granule}
         combiner = operation(self.b, kind, target.dtype)
         return scatter(self.b, combiner, [target], slots, [updates], atomic=kind if atomic else None, **layout)[0]
+
+    def write_atomically(self, kind: str, target: Node, updates: Node) -> Node:
+        b = self.b
+        if target.dtype.is_float and kind != "add":
+            keys = self.write_atomically(kind, _as_key(b, kind, target), _as_key(b, kind, updates))
+            return b.bitcast(_flip_negatives(b, keys), target.dtype)
+        if (copies := _copies_for(target, updates)) == 1:
+            return self.write(kind, target, self.slots, updates, atomic=True)
+        granule, dtype = sizes.maximum(self.granule, 1), self.slots.dtype
+        slots_a_copy = sizes.ceildiv(target.count, granule)
+        copy = b.apply("and", b.iota(self.slots.shape, 1, dtype), copies - 1)
+        moved = b.apply("add", self.slots, b.apply("multiply", copy, b.size(slots_a_copy, dtype)))
+        blank = b.constant(identity_of(kind, target.dtype), target.dtype, (copies, slots_a_copy * granule))
+        slots = b.apply("select", b.apply("lt", self.slots, 0), self.slots, moved)
+        parts = b.slice_axis(self.write(kind, blank, slots, updates, atomic=True), 1, 0, target.count)
+        total = b.reshape(b.reduce(kind, parts, [0]), target.shape)
+        combined = b.apply(kind, target, total)
+        # An element that no update meets stays as it is, even -0.
+        return b.apply("select", b.apply("eq", total, 0), target, combined) if kind == "add" else combined
 
     def last_of_each(self, target: Node) -> Node:
         """The slots, without those that a later update repeats."""
@@ -110,7 +155,7 @@ def _parallel(deterministic: bool, b: Builder, node: Node, operands: Sequence[No
         if kind == "replace":
             results.append(plan.write(kind, target, plan.last_of_each(target), updates))
         elif wide := _atomic_type(kind, target, updates, deterministic):
-            total = plan.write(kind, b.convert(target, wide), plan.slots, b.convert(updates, wide), atomic=True)
+            total = plan.write_atomically(kind, b.convert(target, wide), b.convert(updates, wide))
             results.append(b.convert(total, target.dtype))
         else:
             wide = arithmetic_type(target.dtype)
