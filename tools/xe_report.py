@@ -7,8 +7,8 @@
 
 Times and shares of the limit are estimates. A kernel that spills is shown as the loader would build it again, with the
 large register file. The command fails if a kernel needs more local memory than the chip has, or if a large one leaves
-most of the chip idle. On chips with 2D block I/O it also fails if a kernel spills, or if a product of 16-bit operands
-has no dpas, or no block loads though it is no convolution.
+most of the chip idle, or if attention spills. On chips with 2D block I/O it also fails if any kernel spills, or if a
+product of 16-bit operands has no dpas, or no block loads though it is no convolution.
 """
 
 import argparse
@@ -70,10 +70,10 @@ def faults(kernel: Kernel, target: Target, *, has_matrices: bool = True) -> Iter
     assembly = measure(kernel, target)
     if assembly.local_bytes > target.local_memory_bytes:
         yield "too much local memory"
+    if assembly.spill_bytes and (target.has_block_io or kernel.workload == "attention"):
+        yield "spills"
     if not target.has_block_io:
         return
-    if assembly.spill_bytes:
-        yield "spills"
     if "tl.dot(" in kernel.source and any(parameter.type in ("*bf16", "*fp16") for parameter in kernel.parameters):
         if not assembly.dpas:
             yield "no dpas"

@@ -13,7 +13,7 @@ from tests.reference import whole_numbers
 from tests.xe.emulated import array_type, assert_exact, launches_of, product, program_for
 from tools import xe_report
 from xpu_compiler.program import Candidates, Dispatch, walk
-from xpu_compiler.schedules.gpu import gemm
+from xpu_compiler.schedules.gpu import gemm, reduction
 from xpu_compiler.schedules.xe import tiles as xe_tiles
 from xpu_compiler.target import named_target
 
@@ -55,7 +55,7 @@ def test_each_gemm_tile_gives_right_values_and_fits(chip, dtype, sides, number, 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("chip", ["bmg", "pvc"])
+@pytest.mark.parametrize("chip", ["bmg", "pvc", "dg2"])
 @pytest.mark.parametrize(("dtype", "depth"), [("bfloat16", 64), ("float16", 128), ("float32", 64)])
 def test_attention_fits(chip, dtype, depth):
     x, attention = array_type(2, 1024, 8, depth, dtype=dtype), partial(plain_attention, is_causal=True)
@@ -123,3 +123,13 @@ def test_a_spill_is_retried_with_more_registers_and_then_a_smaller_tile(driver):
     process = Subject.without_hardware("newest", "bmg", driver).run_python("-c", SPILLS, JAX_XPU_AUTOTUNE="0")
     loads = list(dict.fromkeys(process.stdout.splitlines()))
     assert loads == ["4 default True", "4 large True", "16 default True", "16 large False"], process.stderr
+
+
+def test_the_report_fails_on_a_kernel_that_leaves_the_chip_idle(capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["xe_report", "full_sum", "--targets", "bmg", "--plans-only"])
+    with pytest.raises(SystemExit, match="0"):
+        xe_report.main()
+    monkeypatch.setattr(reduction, "chunk_length", lambda *_: None)
+    with pytest.raises(SystemExit, match="1"):
+        xe_report.main()
+    assert "FAULT: leaves most of the chip idle" in capsys.readouterr().out

@@ -47,8 +47,8 @@ def integer_power(x, y, unsigned: tl.constexpr):
 
 @triton.jit
 def short_tanh(x):
-    # Right to 4e-5 of the result, which is enough for a 16-bit one.
-    return tl.where(tl.abs(x) < 0.01, x, 1.0 - 2.0 / (tl.exp2(x * 2.8853900817779268) + 1.0))
+    # Right to 4e-5 of the result, which is enough for a 16-bit one. On Xe only a reciprocal is one instruction.
+    return tl.where(tl.abs(x) < 0.01, x, 1.0 - 2.0 * (1.0 / (tl.exp2(x * 2.8853900817779268) + 1.0)))
 
 
 @triton.jit

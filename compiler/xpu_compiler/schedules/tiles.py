@@ -29,6 +29,9 @@ class AttentionTiles(NamedTuple):
     grf_mode: GrfMode = "default"
     splits: sizes.Size = 1  # of the columns, among programs
     has_clear_loop: bool = False  # tiles that need no mask run in a loop of their own
+    # Where a head is too wide for the registers: how much of it one product sums over, and one program gives.
+    features: int | None = None
+    depth: int | None = None
 
 
 def extents_of(job: Job) -> tuple[Size, ...]:

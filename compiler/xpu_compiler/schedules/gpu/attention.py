@@ -4,6 +4,7 @@ Where rows alone would leave the chip idle, as in decoding, the columns are spli
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -102,11 +103,19 @@ class _Attention:
         self._loaded: dict[object, Tile] = {}
         self._holding: Sequence[Flag] | None = None  # see `live_columns.Step`
         self._is_in_one_page = (page_length(job) or 1) % tiles.columns == 0
+        self._width = min(padded(self.depth), tiles.depth or padded(self.depth))
+        self._first_depth: Tile | None = None
         if isinstance(self.w, BlockWriter):
             self.w.is_pipelined = (job.options.num_stages or tiles.stages) > 1
 
     def _bind_whole(self, var: Var, axis: int) -> None:
         self.w.bind(var, self.w.lanes(padded(var), axis, 2), masked=var.extent != padded(var))
+
+    def _bind_depth(self) -> None:
+        if self._first_depth:
+            self.w.bind(self.depth, self._first_depth, self.w.lanes(self._width, 1, 2))
+        else:
+            self._bind_whole(self.depth, 1)
 
     def _bind_columns(self, start: Tile, axis: int) -> None:
         ragged = self._holding is None and self.column.extent % self.tiles.columns != 0
@@ -143,20 +152,37 @@ class _Attention:
 
     def _value_operand(self, anchor: Node, start: Tile) -> Tile:
         w, side = self.w, self._for_all_rows(anchor.operands[1], anchor.attrs["positions"][1])
-        shape = (self.tiles.columns, padded(self.depth))
+        shape = (self.tiles.columns, self._width)
         # The gradients multiply by what they have just loaded for the scores. On Xe a transpose costs more than a load.
         if w.target.backend == "cuda" and (known := self._loaded.get(w.plain_read(*side))):
             return w.emit(f"tl.trans({known})", known.dtype, shape)
         self._bind_columns(start, 0)
-        self._bind_whole(self.depth, 1)
+        self._bind_depth()
         return matrix.operand_tile(w, *side, shape, [self.column])
+
+    def _is_in_slices(self, product: tuple[Node, Position]) -> bool:
+        return padded(self._sides(product)[0]) > (self.tiles.features or math.inf)
+
+    def _product(self, product: tuple[Node, Position]) -> Tile:
+        w, tiles, allow_tf32 = self.w, self.tiles, product[0].attrs["allow_tf32"]
+        total = matrix.zeros(w, (tiles.rows, tiles.columns), F32)
+        if not (tiles.features and self._is_in_slices(product)):
+            return matrix.dot(w, self._row_operand(product), self._column_operand(product), total, allow_tf32)
+        (feature, sides), total = self._sides(product), w.variable("scores", total)
+        shapes = (tiles.rows, tiles.features), (tiles.features, tiles.columns)
+        with w.loop("feature_start", None, w.extent(feature), tiles.features) as start:
+            operands = []
+            for side, shape, axis in zip(sides, shapes, (1, 0)):
+                w.bind(feature, start, w.lanes(tiles.features, axis, 2), masked=feature.extent % tiles.features != 0)
+                operands.append(matrix.operand_tile(w, *side, shape, [feature]))
+            w.assign(total, matrix.dot(w, operands[0], operands[1], total, allow_tf32))
+        return total
 
     def _scores(self, anchor: Node, start: Tile) -> Tile:
         w, shape = self.w, (self.tiles.rows, self.tiles.columns)
         self._bind_columns(start, 1)
         for product in self.products[anchor]:
-            operands = self._row_operand(product), self._column_operand(product)
-            w.define(product[0], matrix.dot(w, *operands, matrix.zeros(w, shape, F32), product[0].attrs["allow_tf32"]))
+            w.define(product[0], self._product(product))
         for node, position, wanted in self._holding or ():
             w.assume(node, position, elementwise.literal(w, wanted, BOOL))
         scores = w.value(anchor.operands[0], anchor.attrs["positions"][0])
@@ -166,7 +192,7 @@ class _Attention:
     def _load_what_stays(self) -> None:
         """Triton moves no load out of a loop."""
         for products in self.products.values():
-            for product in products:
+            for product in itertools.filterfalse(self._is_in_slices, products):
                 self._row_operand(product)
         for node, offset in self.job.group.loads:
             if {*offset.variables()} <= {self.batch, self.row}:
@@ -175,15 +201,17 @@ class _Attention:
     def _launch(self, parts: _Parts | None, search: MaskSearch | None) -> Launch:
         w, tiles, anchors = self.w, self.tiles, self.job.group.anchors
         # Heads that lie side by side in a cache read the same columns at the same time.
-        part, number, first_row = w.split_program(
-            (parts.var if parts else Var("part", 1), 1), (self.batch, 1), (self.row, tiles.rows)
+        sliced = self.depth if self._width < padded(self.depth) else Var("depth", 1)
+        part, number, first_row, self._first_depth = w.split_program(
+            (parts.var if parts else Var("part", 1), 1), (self.batch, 1), (self.row, tiles.rows), (sliced, self._width)
         )
+        programs = self.batch.extent * sizes.ceildiv(self.row.extent, tiles.rows) * tiles.splits
         if first_row and any(bound.base.terms.get(self.row) == 1 for bound in self.mask.bounds):  # longest loops first
             first_row = w.scalar(f"({w.extent(self.row)} - 1) // {tiles.rows} * {tiles.rows} - {first_row}")
         w.bind(self.batch, number, masked=False)
         live = LiveColumns(w, tiles, self.mask, first_row, Span(*search.read(w, number, first_row)) if search else None)
         self._load_what_stays()
-        totals = [Totals(w, anchor, tiles.rows, padded(self.depth)) for anchor in anchors]
+        totals = [Totals(w, anchor, tiles.rows, self._width) for anchor in anchors]
 
         def step(start: Tile, holding: Sequence[Flag] | None) -> None:
             self._holding, self._loaded = holding, {}
@@ -192,7 +220,7 @@ class _Attention:
 
         live.run(step, [x.peak for x in totals if x.peak], (part, w.extent(parts.var)) if parts and part else None)
         if self.depth.extent != 1:
-            self._bind_whole(self.depth, 1)
+            self._bind_depth()
         for anchor, own in zip(anchors, totals):
             if parts:
                 w.bind(parts.var, part, masked=False)
@@ -203,7 +231,7 @@ class _Attention:
         if not parts:
             w.store_outputs(self.job.group.outputs)
         return w.launch(
-            self.batch.extent * sizes.ceildiv(self.row.extent, tiles.rows) * tiles.splits,
+            programs * sizes.ceildiv(sliced.extent, self._width),
             tiles.warps,
             tiles.lanes,
             num_stages=tiles.stages,

@@ -80,10 +80,12 @@ _A = AttentionTiles
 # By the bytes in the longest row of an operand.
 _BLOCK_ATTENTION = {
     128: (_A(128, 64, 16, 3, 16, "large"), _A(128, 32, 16, 3, 16, "large")),
-    256: (_A(128, 16, 16, 3, 16, "large"), _A(128, 32, 16, 3, 16, "large")),
+    256: (_A(128, 16, 16, 3, 16, "large"),),
 }
+_TALL_ATTENTION = _A(256, 16, 16, 3, 16, "large")  # with 16 rows a warp, each load of keys serves twice the products
 _PLAIN_ATTENTION = {256: (_A(128, 16, 16, 2, 16, "large"),)}
-_PACKED_ATTENTION = {256: (_A(128, 16, 16, 1, 8, "large"),)}
+# Only slices of a head fit Arc A's registers. They compute the scores again, so a race may prefer the one that spills.
+_PACKED_ATTENTION = {256: (_A(128, 16, 16, 1, 8, "large", features=32, depth=32), _A(128, 16, 16, 1, 8, "large"))}
 _WIDE_FMA_ATTENTION = {256: (_A(64, 16, 16, 1, 16, "large"),), 512: (_A(32, 16, 32, 1, 16, "large"),)}
 _NARROW_FMA_ATTENTION = {256: (_A(32, 32, 32, 1, 8, "large"),), 512: (_A(16, 16, 32, 1, 8, "large"),)}
 _UNKNOWN_ATTENTION = {256: (_A(16, 16, 4, 1, 16),)}
@@ -180,12 +182,16 @@ def attention_choices(job: Job, worth_tuning: bool) -> list[AttentionTiles]:
     choices = table[min((limit for limit in table if limit >= row_bytes), default=max(table))]
     if len(products) > 1:  # a gradient holds two tiles of scores
         choices = sorted(choices, key=lambda tiles: tiles.columns)
+        choices = [x._replace(features=x.features // 2, depth=x.features // 2) if x.features else x for x in choices]
     elif dtype and depth.extent == 1:
         # Triton lays out a lone product as a gemm's, and keeps its rows whole only in a tile that is narrow enough.
         choices = tuple(tiles._replace(columns=16) for tiles in choices)
+    elif table is _BLOCK_ATTENTION and worth_tuning and sizes.typical(row.extent) >= _TALL_ATTENTION.rows:
+        choices = (*choices, _TALL_ATTENTION)
     if dtype and isinstance(row.extent, int) and row.extent < choices[0].rows:
         rows = max(power_of_two(row.extent), _DPAS_ROWS)
         # Fewer warps share the prefetches, and each needs registers for its share.
+        choices = choices[-1:] if rows <= 2 * _DPAS_ROWS and choices[0].features else choices  # memory is the limit
         choices = tuple(x._replace(rows=rows, columns=min(x.columns, 32), warps=rows // _DPAS_ROWS) for x in choices)
     if dtype and job.target.has_block_io and (page := page_length(job)) and page % 16 == 0:
         # Each tile is a window of its own page. Other threads hide the waits that prefetching would.

@@ -6,7 +6,7 @@ Linking Intel's libdevice costs 200 ms a kernel, and some of its f32 functions c
 from collections.abc import Iterable
 
 from xpu_compiler.target import Target
-from xpu_compiler.toolchain.llvm import cpu_math
+from xpu_compiler.toolchain.llvm import cpu_math, xe_division
 
 _FLOATS = {"f16": ("half", "Dh"), "f": ("float", "f"), "": ("double", "d")}  # by libdevice's suffix; with the mangling
 _UNARY = """
@@ -17,7 +17,7 @@ _BINARY = "atan2 copysign fdim fmod hypot nextafter pow remainder"
 _ARITY = dict.fromkeys(_UNARY.split(), 1) | dict.fromkeys(_BINARY.split(), 2) | {"fma": 3}
 
 # The driver's compiler rounds these correctly only when a build flag tells it to.
-CORRECTLY_ROUNDED = frozenset({"__imf_fdiv_rn", "__imf_frcp_rn", "__imf_fsqrt_rn", "__imf_sqrtf"})
+_CORRECTLY_ROUNDED = frozenset({"__imf_fdiv_rn", "__imf_frcp_rn", "__imf_fsqrt_rn", "__imf_sqrtf"})
 
 
 def _builtin(name: str, mangled_arguments: str) -> str:
@@ -65,9 +65,19 @@ def defines(name: str) -> bool:
     return name in _TABLE
 
 
+def _particular_to(target: Target) -> dict[str, tuple[str, str]]:
+    if target.family == "cpu":
+        return cpu_math.DEFINITIONS
+    return xe_division.DEFINITIONS if xe_division.serves(target) else {}
+
+
+def needing_flag(target: Target) -> frozenset[str]:
+    return _CORRECTLY_ROUNDED.difference(_particular_to(target))
+
+
 def module_text(names: Iterable[str], target: Target) -> str:
     """An LLVM module that defines these functions."""
-    table = _TABLE | cpu_math.DEFINITIONS if target.family == "cpu" else _TABLE
+    table = _TABLE | _particular_to(target)
     entries = {name: table[name] for name in sorted(names)}
     definitions = [f"define spir_func {text.replace('NAME', name)}" for name, (text, _) in entries.items()]
-    return "\n".join(definitions + sorted({declaration for _, declaration in entries.values()}))
+    return "\n".join(definitions + sorted({line for _, text in entries.values() for line in text.splitlines()}))

@@ -10,12 +10,36 @@ _FUNCTION = re.compile(r"^(define [^\n]*\n(?:[\w.]+:[^\n]*\n)?)(.*?^})", re.MULT
 _BUFFER = re.compile(r"^  (%\S+) = (alloca \[\d+ x i\d+\].*)$", re.MULTILINE)
 _TRANSPOSED_HEIGHT = re.compile(r"^  (%\S+) = .*call .*@xpu_transposed\((.*)\).*$", re.MULTILINE)
 _TRANSPOSING_READ = "@_Z51intel_sub_group_2d_block_read_transpose_32b_16r8x1cPU3AS1viiiDv2_iPj"
+_LOCAL_BLOCK_WRITE = re.compile(r"call .*@\w*(?:sub_group_block_write|SubgroupBlockWriteINTEL)\w*PU3AS3")
+_BARRIER = "@_Z7barrierj"
 _MATRIX = "ptr addrspace(1) %base, i32 %width, i32 %height, i32 %pitch"
 
 
 def rewrite(llir: str) -> str:
-    llir = _transpose_left_windows(_hoist_block_buffers(llir))
+    llir = _transpose_left_windows(_hoist_block_buffers(separate_transposes(llir)))
     return retype_packed_dots(check_gone(llir, r"@xpu_transposed\(", "the marker of a transposed matrix"))
+
+
+def separate_transposes(llir: str) -> str:
+    """Puts a barrier before each transpose inside a sub-group, which alone makes block writes to local memory.
+
+    Before 3.8, Triton leaves it out between two of them even if their types differ. Then each sub-group's part of the
+    memory differs too, and one may overwrite what another has yet to read.
+    """
+    if not _LOCAL_BLOCK_WRITE.search(llir):
+        return llir
+    lines, is_safe = [], False
+    for line in llir.split("\n"):
+        is_write = bool(_LOCAL_BLOCK_WRITE.search(line))
+        if is_write and not is_safe:
+            lines.append(f"  call spir_func void {_BARRIER}(i32 1)")
+        if is_write or _BARRIER in line:
+            is_safe = True
+        elif not line.startswith(" ") or re.search(r"= load .*addrspace\(3\)", line):
+            is_safe = False
+        lines.append(line)
+    declaration = "" if _BARRIER in llir else f"\ndeclare spir_func void {_BARRIER}(i32) convergent\n"
+    return "\n".join(lines) + declaration
 
 
 def _hoist_block_buffers(llir: str) -> str:

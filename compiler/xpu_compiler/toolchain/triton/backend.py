@@ -31,7 +31,7 @@ from xpu_compiler.toolchain.llvm import assertions as llvm_assertions
 from xpu_compiler.toolchain.llvm import cpu_prefetch, cpu_strides, math_library
 from xpu_compiler.toolchain.llvm import rewrites as llvm_rewrites
 from xpu_compiler.toolchain.messages import Binary, Reply, Request
-from xpu_compiler.toolchain.triton import assertions, known_scalars
+from xpu_compiler.toolchain.triton import assertions, known_scalars, transposed_prefetches
 
 _IS_3_3 = triton.__version__.startswith("3.3.")
 _MODULE_NAME = "xpu_kernel_module"
@@ -163,7 +163,7 @@ def _build_flags(kernel: Kernel, target: Target, called: set[str], metadata: dic
     if target.on_cpu_runtime:
         return _ROUNDING_FLAG
     flags = [_GRF_FLAGS[kernel.grf_mode]] if kernel.grf_mode != "default" else []
-    if called & math_library.CORRECTLY_ROUNDED or _ROUNDING_FLAG in metadata["build_flags"]:
+    if called & math_library.needing_flag(target) or _ROUNDING_FLAG in metadata["build_flags"]:
         flags.append(_ROUNDING_FLAG)
     return " ".join(flags)
 
@@ -173,10 +173,17 @@ def _stages(backend: Any, options: Any, target: Target) -> dict[str, Any]:
     language = () if _IS_3_3 else (triton.backends.compiler.Language.TRITON,)
     backend.add_stages(stages, options, *language)
     if _IS_3_3 and target.backend == "spirv":
-        from xpu_compiler.toolchain.triton import late_conversions  # It needs Intel's back end.
-
-        stages["ttgir"] = functools.partial(late_conversions.run_stage, stages["ttgir"])
+        stages["ttgir"] = functools.partial(_mended_ttgir, stages["ttgir"], target)
     return stages
+
+
+def _mended_ttgir(stage: Any, target: Target, module: Any, metadata: dict[str, Any]) -> Any:
+    from xpu_compiler.toolchain.triton import late_conversions  # It needs Intel's back end.
+
+    module = late_conversions.run_stage(stage, module, metadata)
+    if target.has_block_io and (mended := transposed_prefetches.swap_offsets(text := str(module))) != text:
+        return late_conversions.parsed(mended, module.context)
+    return module
 
 
 def _needless_passes(kernel: Kernel, target: Target) -> list[tuple[Any, str]]:

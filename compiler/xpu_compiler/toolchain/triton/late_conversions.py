@@ -40,6 +40,15 @@ def run_stage(make_ttgir: Callable[..., Any], module: Any, metadata: dict[str, A
     return pipeline.module
 
 
+def parsed(text: str, context: Any) -> Any:
+    with tempfile.NamedTemporaryFile("w", suffix=".ttgir") as file:
+        file.write(text)
+        file.flush()
+        module = ir.parse_mlir_module(file.name, context)  # which verifies it
+    module.context = context
+    return module
+
+
 class _Pipeline:
     """Stands in for a pass manager, and runs each pass as it is added."""
 
@@ -57,11 +66,7 @@ class _Pipeline:
             text = str(self.module)
             if add_pass is not _FAULTY_PASS or (mended := move_up(text)) == text:
                 raise
-            with tempfile.NamedTemporaryFile("w", suffix=".ttgir") as file:
-                file.write(mended)
-                file.flush()
-                self.module = ir.parse_mlir_module(file.name, context)  # which verifies it
-            self.module.context = context
+            self.module = parsed(mended, context)
 
     def enable_debug(self) -> None:
         pass
