@@ -15,6 +15,7 @@ from xpu_compiler.target import Target
 
 FMA_INSTRUCTIONS = 2  # for each multiply-add of a product off the matrix unit: its operands must be fetched too
 TF32_SLOWDOWN = 6  # beside 16 bits: half the rate, and operands that pass through registers to be rounded
+_SPARE = 8  # with less than this share of its lanes, a compute unit waits for its own results
 
 
 class Work(NamedTuple):
@@ -25,6 +26,7 @@ class Work(NamedTuple):
     lanes: int = 128  # of one program
     steps: Size = 0  # that a program takes one after another, each waiting for memory
     launches: int = 1
+    wasted_bytes: Size = 0  # that move only because they share a sector with bytes that are used
 
 
 class Estimate(NamedTuple):
@@ -47,9 +49,11 @@ def _limits(work: Work, target: Target) -> dict[str, Size]:
     if work.programs is not None:  # the last wave takes as long as a full one
         programs = sizes.maximum(work.programs, 1)
         limits = {name: time * sizes.round_up(programs, units) // programs for name, time in limits.items()}
+        busy_lanes = work.lanes * sizes.ceildiv(programs, units)
+        limits["arithmetic"] = limits["arithmetic"] * sizes.maximum(busy_lanes, rates.lanes // _SPARE) // busy_lanes
         waves = sizes.ceildiv(programs, units * max(rates.lanes // work.lanes, 1))
         limits["latency"] = waves * work.steps * round(1000 * rates.latency_ns)
-    return {"memory": _time_for(work.nbytes, rates.bytes * units), **limits}
+    return {"memory": _time_for(work.nbytes + work.wasted_bytes, rates.bytes * units), **limits}
 
 
 def time_of(target: Target, *works: Work) -> Size:
@@ -66,12 +70,13 @@ def instructions_per_byte(target: Target) -> float:
 def estimate_launch(launch: Launch, target: Target, value_of: Callable[[Formula], Size]) -> Estimate | None:
     """None if it depends on sizes that `value_of` does not know, or if the kernel is the user's own."""
     note, kernel = launch.note, launch.kernel
-    amounts = [value_of(x) for x in (note.nbytes, note.instructions, note.matrix_flops, note.steps, *launch.grid)]
+    formulas = note.nbytes, note.instructions, note.matrix_flops, note.steps, note.wasted_bytes, *launch.grid
+    amounts = list(map(value_of, formulas))
     if sizes.symbols_in(amounts) or kernel.workload == "custom":
         return None
-    nbytes, instructions, matrix_flops, steps, *grid = map(sizes.typical, amounts)
-    programs = sizes.typical(sizes.product(grid))
-    work = Work(nbytes, instructions, matrix_flops, programs, kernel.num_warps * kernel.threads_per_warp, steps)
+    nbytes, instructions, matrix_flops, steps, wasted_bytes, *grid = map(sizes.typical, amounts)
+    programs, lanes = sizes.typical(sizes.product(grid)), kernel.num_warps * kernel.threads_per_warp
+    work = Work(nbytes, instructions, matrix_flops, programs, lanes, steps, wasted_bytes=wasted_bytes)
     limits = {**_limits(work, target), "the launch": time_of(target, Work())}
     bound = max(limits, key=lambda name: sizes.typical(limits[name]))
     times = time_of(target, work), time_of(target, Work(nbytes, instructions, matrix_flops, launches=0))

@@ -26,6 +26,7 @@ from xpu_compiler.passes.contraction import contract
 from xpu_compiler.passes.dots import lower_dots, lower_thin_dots
 from xpu_compiler.passes.grouped_dots import loop_over_groups
 from xpu_compiler.passes.packed_types import pack_small_types
+from xpu_compiler.passes.pairwise import turn_points
 from xpu_compiler.passes.scatters import lower_scatters
 from xpu_compiler.passes.short_axes import lower_short_axes
 from xpu_compiler.passes.small_types import lower_small_types
@@ -59,6 +60,7 @@ def _passes(target: Target, symbols: Symbols) -> Iterator[tuple[str, Callable[[R
         yield "fusing attention", functools.partial(fuse_attention, symbols=symbols, target=target)
     yield "lowering thin products", by_rule(functools.partial(lower_thin_dots, target=target))
     yield "lowering short axes", by_rule(lower_short_axes)
+    yield "turning points", by_rule(turn_points)
     yield "splitting products", by_rule(functools.partial(split_dots, target=target))
     yield "aligning products", by_rule(functools.partial(align_dots, target=target))
     yield "contracting", by_rule(contract)

@@ -106,6 +106,7 @@ class LaunchNote:
     instructions: Formula = 0
     matrix_flops: Formula = 0
     steps: Formula = 0
+    wasted_bytes: Formula = 0
 
 
 @dataclass(frozen=True)

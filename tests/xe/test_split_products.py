@@ -73,3 +73,10 @@ def operand_types(chip, rows, size=2048):
 def test_only_products_that_gain_are_split(chip):
     assert operand_types(chip, 2048) == {"*bf16"}
     assert operand_types(chip, 16) == operand_types("mtl", 2048) == {"*fp32"}
+
+
+@pytest.mark.parametrize(("algorithm", "parts"), [("BF16_BF16_F32_X3", 2), ("BF16_BF16_F32_X6", 3)])
+def test_an_algorithm_names_its_parts(algorithm, parts):
+    x = array_type(2048, 2048, dtype="float32")
+    program = program_for("bmg", lambda a, b: jnp.dot(a, b, precision=algorithm), x, x)
+    assert launches_of(program)[-1].kernel.source.count("tl.dot(") == parts * (parts + 1) // 2

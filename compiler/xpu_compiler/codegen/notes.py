@@ -1,6 +1,6 @@
 """Names and notes that tell people what a kernel computes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from xpu_compiler import sizes
 from xpu_compiler.cost import Work
@@ -63,6 +63,12 @@ def bytes_of(group: Group) -> Size:
     return sum(sizes.minimum(node.count, domain) * node.dtype.itemsize for node in arrays)
 
 
+def wasted_bytes_of(group: Group, spreads: Mapping[Node, float]) -> Size:
+    domain = _domain_of(group)
+    extra = {node: round((spread - 1) * node.dtype.itemsize) for node, spread in spreads.items() if spread > 1}
+    return sum(sizes.minimum(node.count, domain) * nbytes for node, nbytes in extra.items())
+
+
 def work_of(group: Group) -> Work:
     """Of one kernel that computes all of `group`, and fills the chip."""
     if group.kind == "attention":
@@ -88,7 +94,7 @@ def launch_note(group: Group, tiles: Sequence[tuple[str, int]], work: Work, *, i
         sizes.formula(work.nbytes),
         sizes.formula(sum(map(_flops, nodes)) if is_main else 0),
         tuple(group.outputs.values()),
-        *map(sizes.formula, (work.instructions, work.matrix_flops, work.steps)),
+        *map(sizes.formula, (work.instructions, work.matrix_flops, work.steps, work.wasted_bytes)),
     )
 
 

@@ -18,6 +18,7 @@ from xpu_compiler.cost import Work
 from xpu_compiler.dtypes import BOOL, F32, I8, I64, SIGNED, DType
 from xpu_compiler.errors import UnsupportedError
 from xpu_compiler.graph.access import Read
+from xpu_compiler.graph.footprint import spread
 from xpu_compiler.graph.index import Digit, Index, Position, Var, flatten, unflatten
 from xpu_compiler.graph.kinds import role_of
 from xpu_compiler.graph.node import Node
@@ -39,6 +40,7 @@ class KernelWriter(IndexWriter):
         self.stored = {read.node for reads in job.group.reads.values() for read in reads}
         self._defined: dict[Node, Tile] = {}
         self._contiguous: dict[Var, None] = {}
+        self._spreads: dict[Node, float] = {}
 
     @contextmanager
     def block(self, header: str) -> Iterator[None]:
@@ -82,7 +84,15 @@ class KernelWriter(IndexWriter):
         value = self.broadcast(elementwise.convert(self, value, I8) if value.dtype is BOOL else value, address.shape)
         self.statement(f"tl.store({address}, {value}, mask={mask})" if mask else f"tl.store({address}, {value})")
 
+    def _note_access(self, node: Node, offset: Index) -> None:
+        """For the estimate. A CPU's lanes walk on through their cache lines, and so waste none."""
+        if self.target.family == "gpu" and not self.job.is_tiny and self.group.streamed([Read(node, offset)]):
+            lanes = {var: math.prod(joint_shape(bound.parts)) for var, bound in self._bindings.items()}
+            self._spreads[node] = max(self._spreads.get(node, 1), spread(node, self.resolve(offset), lanes))
+
     def load(self, node: Node, offset: Index, guards: Masks = ()) -> Tile:
+        if not guards:  # else it may be a thin edge, as of a rolled array
+            self._note_access(node, offset)
         if guards and is_always_valid(offset, node.count):
             guards = ()
         with self._reading_padding(node, self.resolve(offset)):
@@ -112,6 +122,7 @@ class KernelWriter(IndexWriter):
             # A value can be as wide as a tile and yet not depend on its variable, if that has one value.
             unused = [var for var in self._bindings if var.extent == 1]
             guards = tuple(mask for mask in self.masks_of(*unused) if joint_shape([mask, value]) == value.shape)
+            self._note_access(node, offset)
             self.store_at(self.array(node), offset, value, guards)
 
     def plain_read(self, node: Node, position: Position) -> Read | None:
@@ -239,7 +250,9 @@ class KernelWriter(IndexWriter):
             options.num_stages or num_stages,
             grf_mode,
         )
-        note = notes.launch_note(self.group, tiles, work or notes.work_of(self.group), is_main=is_main)
+        wasted_bytes = 0 if suffix == "_total" else notes.wasted_bytes_of(self.group, self._spreads)
+        work = (work or notes.work_of(self.group))._replace(wasted_bytes=wasted_bytes)
+        note = notes.launch_note(self.group, tiles, work, is_main=is_main)
         return Launch(kernel, tuple(value for _, value in arguments), (sizes.formula(programs), 1, 1), note)
 
 

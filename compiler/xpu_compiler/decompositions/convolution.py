@@ -1,4 +1,4 @@
-"""Convolution as a product whose left operand is a sliding-window view, so that no window is ever stored."""
+"""Convolution as a product in which one operand is a sliding-window view, so that no window is ever stored."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,6 +16,7 @@ _Axis = tuple[str, int]
 _GROUP, _BATCH, _INPUT, _OUTPUT = (("group", 0), ("batch", 0), ("input", 0), ("output", 0))
 
 _SUMMED_TILE = 32
+_MANY_PIXELS = 64  # more than the taps in a gradient for the weights
 _LEAST_ALIGNED_COUNT = 1 << 16
 
 
@@ -138,6 +139,9 @@ def convolution(
         result = _depthwise(b, [side.arranged(b, wanted + summed, extents) for side in (lhs, rhs)], len(summed), dtype)
     else:
         rows, columns = lhs.in_memory_order("batch", "position"), rhs.in_memory_order("phase", "output")
+        pixels = sizes.product(extents[axis] for axis in rows if axis[0] == "position")
+        if x.rank - 1 in result_layout.spatial and sizes.typical(pixels) >= _MANY_PIXELS:
+            lhs, rhs, rows, columns = rhs, lhs, columns, rows  # so that the product has its pixels last too
         left = lhs.arranged(b, [_GROUP, *rows, *summed], extents)
         right = rhs.arranged(b, [_GROUP, *summed, *columns], extents)
         product = b.dot(left, right, 1, len(summed), dtype, allow_tf32=allow_tf32)

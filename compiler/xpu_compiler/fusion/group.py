@@ -9,7 +9,7 @@ from xpu_compiler.graph.access import Read
 from xpu_compiler.graph.index import Index, Var
 from xpu_compiler.graph.kinds import KINDS, cost_of
 from xpu_compiler.graph.loops import Loops, position_in
-from xpu_compiler.graph.node import Node, storage_of
+from xpu_compiler.graph.node import Node, storage_of, typical_count
 from xpu_compiler.graph.trace import Trace
 from xpu_compiler.sizes import Size
 
@@ -45,6 +45,11 @@ class Group:
             for anchor in self.anchors
             for value, operand in zip(anchor.values, anchor.operands[: anchor.attrs.get("in_place", 0)])
         ]
+
+    def streamed(self, accesses: Iterable[Read]) -> list[Read]:
+        """Those that meet each element only a few times. The others mostly find it in a cache."""
+        domain = sizes.typical(sizes.product(var.extent for var in self.axes))
+        return [x for x in dict.fromkeys(accesses) if 4 * typical_count(x.node) >= domain]
 
     def cuts_of(self, var: Var) -> list[Size]:
         """The sizes that `var` is divided by, least first."""

@@ -6,6 +6,7 @@ from xpu_compiler import sizes
 from xpu_compiler.fusion.group import Group
 from xpu_compiler.graph import index
 from xpu_compiler.graph.access import Read
+from xpu_compiler.graph.footprint import wasted_bytes
 from xpu_compiler.graph.index import Index, Var
 from xpu_compiler.graph.kinds import anchor_rule
 from xpu_compiler.graph.node import typical_count
@@ -19,16 +20,23 @@ _MAX_ROW_COST = 64  # work on a reduction's results is repeated by every lane of
 _LONG_ROW = 1 << 15
 _FEW_ROWS = 64
 _DEEP_PRODUCT = 4096
+_TILE_SIDE = 32
+_SHARED_RUN = 8  # lanes that load one element have no use for its neighbours
+_LARGE_SQUARE = 1 << 16
 
 
 def runs_along(reads: Iterable[Read], var: Var, other: Var) -> bool:
-    """Whether the reads that use both variables are mostly contiguous along `var`."""
+    """Whether the reads that use both variables are mostly contiguous along `var`, and not along `other` too."""
     votes = 0
     for node, offset in reads:
         if var in offset.variables() and other in offset.variables():
-            steps = [(abs(sizes.typical(step)), term) for term, step in offset.terms.items()]
-            fastest = Index({min(steps, key=lambda pair: pair[0])[1]: 1}).variables()
-            votes += typical_count(node) * (-1 if fastest == [other] else 1)
+            steps = {term: abs(sizes.typical(step)) for term, step in offset.terms.items()}
+            least = min(steps.values())
+            fastest = [Index({term: 1}).variables() for term, step in steps.items() if step == least]
+            if [other] in fastest:
+                votes -= typical_count(node)
+            elif sizes.typical(index.shared_run([offset], other)) < _SHARED_RUN:
+                votes += typical_count(node)
     return votes >= 0
 
 
@@ -96,6 +104,29 @@ def _overloads_product(group: Group) -> bool:
     return sum(x.dtype.itemsize for x in streamed) >= 2 * node.operands[0].dtype.itemsize
 
 
+def _wasted_bytes(group: Group) -> float:
+    """With the shape of tile that suits it best. An elementwise kernel's tiles can follow any two layouts."""
+    if group.kind == "gemm":
+        epilogue = [read for owner, reads in group.reads.items() if owner not in group.anchors for read in reads]
+        accesses = group.streamed([*epilogue, *(Read(*member) for member in group.members.items())])
+        return wasted_bytes(accesses, dict.fromkeys(group.axes[1:], _TILE_SIDE))
+    if group.kind != "reduction":
+        return 0
+    accesses = group.streamed(_touches(group))
+    shapes = [group.axes[1:], group.axes[:1]]
+    if sizes.typical(group.axes[1].extent) <= _TILE_SIDE or is_single_pass(group):
+        shapes.append(group.axes)
+    return min(wasted_bytes(accesses, dict.fromkeys(axes, _TILE_SIDE)) for axes in shapes)
+
+
+def _scatters_accesses(union: Group, host: Group, guest: Group) -> bool:
+    """Whether no one tile suits the layouts of both, which costs more than to store a value and load it again."""
+    if not (wasted := _wasted_bytes(union)):
+        return False
+    saved = 2 * max(typical_count(node) * node.dtype.itemsize for node, _ in _touches(guest))
+    return wasted > _wasted_bytes(host) + (_wasted_bytes(guest) if guest.anchors else 0) + saved
+
+
 def _joined_by(group: Group) -> str:
     return anchor_rule(group.anchors[0]).joined_by if group.anchors else "anything"
 
@@ -106,6 +137,8 @@ def _union(host: Group, guest: Group) -> Group | None:
     arrays = {read.node for read in union.loads}
     most_cost = anchor_rule(host.anchors[0]).most_cost if host.anchors else _MAX_ELEMENTWISE_COST
     if union.cost > most_cost or len(arrays) > _MAX_ARRAYS or len(union.anchors) > _MAX_ANCHORS:
+        return None
+    if _scatters_accesses(union, host, guest):
         return None
     if _joined_by(host) == "rows":
         return union if _suits_reduction(union) else None
@@ -131,11 +164,21 @@ def _suits_reduction(group: Group) -> bool:
     return not long_and_few and (runs_along_columns(group) or sizes.typical(column.extent) <= 256)
 
 
+def _cross(first: Group, second: Group) -> bool:
+    """Whether one runs along the rows of a large, square array and the other down its columns."""
+    is_large = sizes.typical(sizes.product(var.extent for var in first.axes)) >= _LARGE_SQUARE
+    return (
+        is_large
+        and first.axes[0].extent == first.axes[1].extent
+        and (runs_along_columns(first) != runs_along_columns(second))
+    )
+
+
 def merged(first: Group, second: Group) -> Group | None:
     if "nothing" in (_joined_by(first), _joined_by(second)):
         return None
     if _joined_by(first) == _joined_by(second) == "rows":
-        return _union(first, second) if first.axes == second.axes else None
+        return _union(first, second) if first.axes == second.axes and not _cross(first, second) else None
     if first.kind == second.kind == "attention":  # the gradients of keys and of values share their scores
         alike = (first.axes, first.inner) == (second.axes, second.inner) and len(first.anchors + second.anchors) == 2
         shares = any(node.op == "scores" and node in second.inlined for node in first.inlined)

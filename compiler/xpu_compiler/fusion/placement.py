@@ -1,5 +1,6 @@
 """Decides which values get a loop of their own, and which are recomputed wherever they are read."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -7,7 +8,8 @@ from typing import NamedTuple
 from xpu_compiler import cost, sizes
 from xpu_compiler.dtypes import TUPLE
 from xpu_compiler.graph import index
-from xpu_compiler.graph.access import beneath_views
+from xpu_compiler.graph.access import beneath_views, view_sources
+from xpu_compiler.graph.footprint import spread
 from xpu_compiler.graph.kinds import cost_of, role_of
 from xpu_compiler.graph.loops import dot_extents
 from xpu_compiler.graph.node import Node, Region, keeps_order, storage_of, typical_count, users_of
@@ -21,6 +23,7 @@ _MAX_PROLOGUE_COST = 32
 _SHORT_PROLOGUE = 3
 _USUAL_TILE = 128  # a prologue runs again for each tile along the other operand
 _LOOP_SLOWDOWN = 2  # of its instructions, which few warps run between waits
+_MOST_SPREAD = 2  # beyond it, reading scattered elements costs more than a copy
 _NEGLIGIBLE_COUNT = 1024  # recomputing so few elements is cheaper than a launch
 
 
@@ -150,6 +153,11 @@ class _Placer:
         if any(map(cost_of, prologue)) and self._is_better_stored(node, prologue, reuse):
             self.store_source(node, "a product reads it many times")
             return
+        lanes = dict.fromkeys(axes[batch_rank:], _USUAL_TILE)
+        whole = [read for read in trace.reads if read.node.count == node.count]
+        if batch_rank and reuse > 1 and any(spread(*read, lanes) > _MOST_SPREAD for read in whole):
+            self.store(node, "its batch axis lies innermost, and a product reads it many times")
+            return
         # Where a reshape merges axes that lie apart, let the producer write them together.
         digits = [term for read in trace.reads for term in read.offset.terms if isinstance(term, index.Digit)]
         merged = any(var in axes[batch_rank:] for digit in digits for var in digit.source.variables())
@@ -223,8 +231,21 @@ def _transposes_product(node: Node, placer: _Placer, users: Mapping[Node, Sequen
     if node.op != "view" or node not in placer.epilogues or keeps_order(node):
         return False
     (x,) = node.operands
-    pointwise = all(role_of(user) not in ("anchor", "layout", "product") for user in users[node])
-    return x in placer.placement.stored and len(users[x]) == 1 and pointwise
+    if len(users[x]) != 1:
+        return False
+    if x in placer.placement.stored and all(
+        role_of(user) not in ("anchor", "layout", "product") for user in users[node]
+    ):
+        return True
+    # Other readers would have to follow two layouts at once, as after a convolution whose channels come first.
+    return _moves_last_axis(node) and not any(user.op in ("dot", "scores", "attention") for user in users[node])
+
+
+def _moves_last_axis(view: Node) -> bool:
+    axes = [index.Var(f"axis{axis}", size) for axis, size in enumerate(view.shape)]
+    x, position, _ = next(view_sources(view, tuple(map(index.of, axes))))
+    last = [var for var in axes if var.extent != 1][-1:]
+    return spread(x, index.flatten(position, x.shape), dict.fromkeys(last, _USUAL_TILE)) > _MOST_SPREAD
 
 
 def place(region: Region, nodes: Sequence[Node], target: Target) -> Placement:
@@ -247,7 +268,7 @@ def place(region: Region, nodes: Sequence[Node], target: Target) -> Placement:
             _, m, n, _ = dot_extents(node)
             for part in node.operands if node.operands[2:] else ():
                 placer.store(_beneath_windows(part), "it is a part of a product's operand")
-            for operand, reuse in zip(node.operands, (n, m)):
+            for operand, reuse in zip(node.operands, itertools.cycle((n, m))):
                 placer.place_dot_operand(operand, sizes.typical(reuse), node.attrs["batch_rank"])
             scores.update([node] if node.op == "scores" else [])
         elif node.op == "grouped_dot":

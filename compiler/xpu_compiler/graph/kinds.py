@@ -77,7 +77,7 @@ def _attention_flops(node: Node) -> Size:
 
 _REDUCTION = Anchor("reduction", loops.reduction_loops, "rows", 240, lambda node: node.operands[0].count)
 _GEMM = Anchor("gemm", loops.gemm_loops, "results", 100, product_flops)
-_PRODUCT = "batch_rank contracted_rank allow_tf32"
+_PRODUCT = "batch_rank contracted_rank allow_tf32 parts?"  # `parts` of bf16 are enough for each operand
 
 KINDS: Mapping[str, Kind] = {
     "parameter": Kind("given"),

@@ -38,7 +38,7 @@ def _over(b: Builder, x: Node, source: Node, replacement: Node) -> Node:
 
 
 def _part_count(node: Node) -> int:
-    return 2 if node.attrs["allow_tf32"] else 3
+    return 2 if node.attrs["allow_tf32"] else node.attrs.get("parts", 3)
 
 
 def _product(node: Node, operands: Sequence[Node], count: int, b: Builder, *sources: Node) -> list[Node]:

@@ -43,6 +43,14 @@ def allows_tf32(op: Op) -> bool:
     return precisions is not None and {stablehlo.PrecisionAttr(item).value for item in precisions} == {"HIGH"}
 
 
+def _asks_for_two_parts(op: Op) -> bool:
+    """`BF16_BF16_F32_X3`. The other algorithms in parts are as exact as f32."""
+    if (attribute := op.attribute("algorithm")) is None:
+        return False
+    algorithm = stablehlo.DotAlgorithm(attribute)
+    return str(algorithm.lhs_precision_type) == "bf16" and algorithm.num_primitive_operations == 3
+
+
 @rule("stablehlo.dot_general")
 def _dot_general(op: Op) -> Node:
     lhs, rhs = op.operands
@@ -59,4 +67,7 @@ def _dot_general(op: Op) -> Node:
     rhs_free = [axis for axis in range(rhs.rank) if axis not in rhs_batch + rhs_summed]
     lhs = op.b.transpose(lhs, lhs_batch + lhs_free + lhs_summed)
     rhs = op.b.transpose(rhs, rhs_batch + rhs_summed + rhs_free)
-    return op.b.dot(lhs, rhs, len(lhs_batch), len(pairs), op.result_dtype(), allow_tf32=allows_tf32(op))
+    product = op.b.dot(lhs, rhs, len(lhs_batch), len(pairs), op.result_dtype(), allow_tf32=allows_tf32(op))
+    if product.op == "dot" and _asks_for_two_parts(op):
+        return op.b.add("dot", product.operands, product.dtype, product.shape, **product.attrs, parts=2)
+    return product

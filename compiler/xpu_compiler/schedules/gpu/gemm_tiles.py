@@ -19,6 +19,7 @@ _MAX_CANDIDATES = 6
 _COSTLY_EPILOGUE = 16
 _TRIPS_AT_THE_ENDS = 2  # filling the pipeline and storing the tile take about as long
 _MOST_WAVES = 4  # of programs that a split makes, so that small ones hide each other's waits
+_USUAL_WARPS = 4
 _DEEP = 1 << 18
 _NOTICEABLE_TIME = 20_000_000
 
@@ -99,13 +100,14 @@ def gemm_work(job: Job, tiles: GemmTiles, extents: Sequence[Size], speed: float 
 
 def _time(job: Job, tiles: GemmTiles, extents: Sequence[Size], speed: float) -> Size:
     # All tiles move the same bytes, which would hide how they differ.
-    multiplying = gemm_work(job, tiles, extents, speed)._replace(nbytes=0, steps=0, launches=0)
+    multiplying = gemm_work(job, tiles, extents, speed)._replace(nbytes=0, launches=0)
     adding = Work(2 * tiles.splits * sizes.product(extents[:3]) * job.group.anchors[0].dtype.itemsize)
     return cost.time_of(job.target, multiplying, *[adding] * (tiles.splits != 1))
 
 
 def _with_splits(tiles: GemmTiles, extents: Sequence[Size], units: int, waves: int) -> GemmTiles:
-    to_fill = sizes.floordiv(waves * units, sizes.maximum(_tile_count(tiles, extents), 1))
+    programs = waves * units * max(_USUAL_WARPS // tiles.warps, 1)
+    to_fill = sizes.floordiv(programs, sizes.maximum(_tile_count(tiles, extents), 1))
     return tiles._replace(splits=sizes.maximum(sizes.minimum(to_fill, extents[-1] // (4 * max(tiles.k, 16))), 1))
 
 

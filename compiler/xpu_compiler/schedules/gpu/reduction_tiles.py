@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 from xpu_compiler import cost, sizes
 from xpu_compiler.codegen.job import Job
-from xpu_compiler.codegen.notes import work_of
+from xpu_compiler.codegen.notes import bytes_of, work_of
 from xpu_compiler.fusion.merging import is_single_pass, runs_along_columns
+from xpu_compiler.graph.access import Read
+from xpu_compiler.graph.footprint import wasted_bytes
 from xpu_compiler.schedules.table import lanes_of, power_of_two
 from xpu_compiler.schedules.xe import tiles as xe_tiles
 from xpu_compiler.sizes import Size
@@ -42,14 +44,22 @@ def _is_short_beside(job: Job, size: Size, other: Size) -> bool:
 
 
 def _short_side(job: Job, size: Size) -> int:
-    return power_of_two(size) if isinstance(size, int) else job.size_class.bucket(size, (4, _SHORT))
+    return power_of_two(size) if isinstance(size, int) else job.size_class.bucket(size, (4, 8, _SHORT))
+
+
+def _is_short(size: Size) -> bool:
+    return isinstance(size, int) and size <= _SHORT
+
+
+def _rows_fill_chip(job: Job, block: int) -> bool:
+    return not job.size_class.at_most(job.group.axes[0].extent, 4 * block * job.target.compute_units)
 
 
 def _down_columns(job: Job, block: int) -> ReductionTiles:
     """Where neighbouring rows are neighbours in memory."""
     row, column = job.group.axes
-    if not job.size_class.at_most(row.extent, 4 * block * job.target.compute_units):
-        return sized(job, block, 1)  # rows alone fill the chip, so each lane walks its own
+    if _rows_fill_chip(job, block):
+        return sized(job, block, 1)  # each lane walks its own
     if _is_short_beside(job, row.extent, column.extent):
         rows = _short_side(job, row.extent)
     else:
@@ -65,13 +75,26 @@ def _is_pairwise(job: Job) -> bool:
 
 
 def choose_tiles(job: Job) -> ReductionTiles:
+    """Those for the layout of most of its arrays, or square ones if the others would waste too much."""
+    tiles, group = _for_main_layout(job), job.group
+    if job.is_tiny:
+        return tiles
+    accesses = group.streamed([*group.loads, *(Read(node, group.members[node]) for node in group.outputs)])
+    if not (wasted := wasted_bytes(accesses, dict(zip(group.axes, tiles)))):
+        return tiles
+    square = sized(job, _SHORT, job.target.register_bytes // 2)
+    rereading = sizes.typical(bytes_of(group)) * (tiles.holds_row and not is_single_pass(group))
+    return square if 2 * wasted_bytes(accesses, dict(zip(group.axes, square))) + rereading < wasted else tiles
+
+
+def _for_main_layout(job: Job) -> ReductionTiles:
     row, column = job.group.axes
     room, units = job.target.register_bytes, job.target.compute_units
     block, length = 4 * room, column.extent
     if job.is_tiny:
         columns = job.size_class.bucket(length, _COARSE_LENGTHS)
         return sized(job, max(128 // columns, 1), columns, holds_row=True)
-    if not runs_along_columns(job.group) and not (isinstance(length, int) and length <= _SHORT):
+    if not runs_along_columns(job.group) and (_rows_fill_chip(job, block) or not _is_short(length)):
         return _down_columns(job, block)
 
     longest = 16 * block if job.group.cost < 100 else 4 * block
@@ -89,6 +112,8 @@ def choose_tiles(job: Job) -> ReductionTiles:
         return ReductionTiles(rows, 128, 128 // lanes_of(job.target))
     few_rows = sizes.typical(row.extent) < units
     if columns > longest or (columns > 4 * block and few_rows and is_single_pass(job.group)):
+        if job.is_static and sizes.typical(row.extent * length) < 8 * block * units:
+            return sized(job, 1, block)  # wider ones would be too few to fill the chip
         # With fewer rows under way at once, a later pass finds its row in the cache.
         return sized(job, 1, (4 if is_single_pass(job.group) else room // 32) * block)
     rows_to_fill = sizes.typical(row.extent) // (2 * units) if job.is_static else block
@@ -101,7 +126,15 @@ def sweep_work(job: Job, tiles: ReductionTiles, passes: int, chunk: "Size | None
     length = column.extent if chunk is None else chunk
     programs = sizes.ceildiv(row.extent, tiles.rows) * (1 if chunk is None else sizes.ceildiv(column.extent, chunk))
     steps = 1 if tiles.holds_row else sizes.ceildiv(length, tiles.columns) * (passes if chunk is None else 1)
-    return whole._replace(programs=programs, lanes=tiles.warps * lanes_of(job.target), steps=steps)
+    work = whole._replace(programs=programs, lanes=tiles.warps * lanes_of(job.target), steps=steps)
+    if passes == 1 or tiles.holds_row:
+        return work
+    # Each pass reads the rows again, and about one of them writes.
+    written = sum(node.nbytes for node in job.group.outputs)
+    read = whole.nbytes - written
+    if chunk is None:
+        return work._replace(nbytes=passes * read + written)
+    return work._replace(nbytes=read + written // passes, instructions=2 * whole.instructions // passes)
 
 
 def chunk_length(job: Job, tiles: ReductionTiles, passes: int) -> "Size | None":
@@ -112,7 +145,8 @@ def chunk_length(job: Job, tiles: ReductionTiles, passes: int) -> "Size | None":
     row_tiles = sizes.maximum(sizes.ceildiv(row.extent, tiles.rows), 1)
     trips = sizes.ceildiv(column.extent, tiles.columns)
     wanted = sizes.floordiv(_PROGRAMS_PER_UNIT * job.target.compute_units, row_tiles)
-    splits = sizes.maximum(sizes.minimum(wanted, trips // _LEAST_SPLIT_TRIPS), 1)
+    needed = sizes.minimum(wanted // _LEAST_SPLIT_TRIPS, trips)  # to give each unit work, however short
+    splits = sizes.maximum(sizes.minimum(wanted, trips // _LEAST_SPLIT_TRIPS), sizes.maximum(needed, 1))
     chunk = sizes.maximum(sizes.ceildiv(trips, splits), 1) * tiles.columns
     adding = cost.Work(4 * row.extent * splits)
     whole = cost.time_of(job.target, sweep_work(job, tiles, passes))

@@ -1,0 +1,88 @@
+"""Programs whose arrays disagree on the contiguous axis. Whole numbers make sums exact in any order."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from tests.fusion.kernels import launches, with_gradients
+from tests.reference import assert_matches_cpu, whole_numbers
+
+slow = pytest.mark.slow
+
+
+def channels_first(x, w):
+    y = lax.conv(x, w, (1, 1), "SAME")
+    return y - y.max((2, 3), keepdims=True)
+
+
+def both_ways(x):
+    return x - x.max(0), x.sum(1)
+
+
+def distances(a, b):
+    return jnp.sum((a[:, None] - b[None]) ** 2, -1)
+
+
+def mixed_sum(a, b):
+    return (a * b.T).sum(1)
+
+
+def batch_last(a, b):
+    return jnp.einsum("ikc,kjc->cij", a, b)
+
+
+PROGRAMS = {
+    "channels_first": (channels_first, [(8, 32, 56, 56), (64, 32, 3, 3)], [(2, 3, 9, 11), (5, 3, 3, 3)]),
+    "both_ways": (both_ways, [(2048, 2048)], [(259, 259)]),
+    "distances": (distances, [(30_000, 24), (500, 24)], [(517, 6), (131, 6)]),
+    "mixed_sum": (mixed_sum, [(3000, 2000), (2000, 3000)], [(259, 301), (301, 259)]),
+    "batch_last": (batch_last, [(128, 128, 64), (128, 128, 64)], [(48, 40, 37), (40, 48, 37)]),
+}
+
+
+def types(shapes):
+    return [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes]
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_few_bytes_move_in_vain(name):
+    function, shapes, _ = PROGRAMS[name]
+    notes = [launch.note for launch in launches(function, *types(shapes))]
+    assert sum(note.wasted_bytes for note in notes) <= sum(note.nbytes for note in notes) / 4
+
+
+def test_the_estimate_counts_scattered_elements():
+    (launch,) = launches(lambda x: x[:, 0] + 1, *types([(100_000, 64)]))
+    assert launch.note.wasted_bytes == 100_000 * (32 - 4)
+
+
+@pytest.mark.parametrize("name", [x if x != "batch_last" else pytest.param(x, marks=slow) for x in PROGRAMS])
+def test_values(device, name):
+    function, _, shapes = PROGRAMS[name]
+    arguments = (whole_numbers(shape, "float32", seed) for seed, shape in enumerate(shapes))
+    assert_matches_cpu(device, function, *arguments, signed_zeros=False)
+
+
+@slow
+@pytest.mark.parametrize("options", [{}, {"lhs_dilation": (2, 2)}, {"feature_group_count": 2}], ids=str)
+def test_gradients_of_a_convolution_with_channels_first(device, options):
+    def convolve(x, w):
+        return lax.conv_general_dilated(x, w, (1, 1), [(1, 1)] * 2, **options)
+
+    x, w = whole_numbers((2, 4, 9, 11), "float32"), whole_numbers((6, 4, 3, 3), "float32", 1)
+    w = w[:, : 4 // options.get("feature_group_count", 1)]
+    cotangent = whole_numbers(jax.eval_shape(convolve, x, w).shape, "float32", 2)
+    assert_matches_cpu(device, with_gradients(convolve), cotangent, x, w, signed_zeros=False)
+
+
+def test_each_lane_takes_a_pair_of_points():
+    *_, last = launches(distances, *types(PROGRAMS["distances"][1]))
+    assert dict(last.note.tiles)["column"] == 1
+
+
+@pytest.mark.parametrize("count", [70_001, 300_000, 5_000_000])
+def test_a_whole_sum_fills_the_chip(count):
+    first, _ = launches(lambda x: jnp.tanh(x).sum(), *types([(count,)]), target="pvc")
+    assert np.prod(first.grid) >= 56
