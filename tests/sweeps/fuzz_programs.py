@@ -72,6 +72,7 @@ class Program:
     has_nan: bool = False
     has_64_bits: bool = False
     values: str = "whole"  # or normal, large
+    most_elements: int = _MOST_ELEMENTS  # of any value
 
     @property
     def is_differentiated(self):
@@ -164,7 +165,7 @@ def _apply(step, values, program):
     except (Inapplicable, jax.errors.InconclusiveDimensionOperation):
         return x, []
     size = math.prod(max(n, 1) if isinstance(n, int) else _LARGEST_SYMBOLIC_SIZE for n in result.shape)
-    return (result, draw.side_results) if size <= _MOST_ELEMENTS and result.ndim <= 5 else (x, [])
+    return (result, draw.side_results) if size <= program.most_elements and result.ndim <= 5 else (x, [])
 
 
 def as_function(program):
