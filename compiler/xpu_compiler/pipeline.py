@@ -30,6 +30,7 @@ from xpu_compiler.passes.pairwise import turn_points
 from xpu_compiler.passes.scatters import lower_scatters
 from xpu_compiler.passes.short_axes import lower_short_axes
 from xpu_compiler.passes.small_types import lower_small_types
+from xpu_compiler.passes.spectra import move_spectra
 from xpu_compiler.passes.split_dots import split_dots
 from xpu_compiler.passes.stacked_updates import update_stacks_in_place
 from xpu_compiler.planning import calls, routines  # noqa: F401  (each registers its op)
@@ -48,6 +49,7 @@ def _passes(target: Target, symbols: Symbols) -> Iterator[tuple[str, Callable[[R
     def by_rule(rule_for: Callable[[Region], Rule | None]) -> Callable[[Region], Region]:
         return functools.partial(rewrite, symbols=symbols, rule_for=rule_for)
 
+    yield "moving spectra to the device", by_rule(functools.partial(move_spectra, target=target))
     yield "lowering complex numbers", functools.partial(lower_complex, symbols=symbols)
     yield "updating stacks in place", functools.partial(update_stacks_in_place, symbols=symbols)
     yield "lowering scatters", by_rule(functools.partial(lower_scatters, target=target))

@@ -10,7 +10,7 @@ import jax
 
 from jax_xpu import _jax_internals
 from jax_xpu._platform.ragged_dot import lower_ragged_dot
-from xpu_compiler.host_functions import CALLBACK, FACTORISATIONS, LU_TARGET, TARGET_PREFIX, TINY_SIDE
+from xpu_compiler.host_functions import CALLBACK, FACTORISATIONS, LU_TARGET, SPECTRA, TARGET_PREFIX, TINY_SIDE
 
 # By a random handle, so that a module from another process can name none. JAX keeps each alive until it is loaded.
 callbacks: weakref.WeakValueDictionary[str, Callable[..., Sequence[Any]]] = weakref.WeakValueDictionary()
@@ -23,7 +23,8 @@ def register(platform: str) -> None:
     rules |= {name: functools.partial(_callback, name) for name in _jax_internals.CALLBACK_PRIMITIVES}
     others = {"check": _jax_internals.lower_undischarged_check, "ragged_dot_general": lower_ragged_dot, "lu": _lu}
     _jax_internals.register_lowerings(platform, {**rules, **others})
-    _jax_internals.declare_stable_custom_call(LU_TARGET)
+    for target in (LU_TARGET, *SPECTRA.values()):
+        _jax_internals.declare_stable_custom_call(target)
 
 
 def _callback(primitive: str, context: Any, *operands: Any, **params: Any) -> Sequence[Any]:
@@ -48,4 +49,6 @@ def _factorisation(primitive: str, context: Any, *operands: Any, **params: Any) 
         raise NotImplementedError("schur cannot sort eigenvalues on xpu; leave sort_eig_vals off.")
     flags = {name: bool(params[name]) for name in _FLAGS if name in params}
     first, _ = params.get("subset_by_index") or (0, None)
-    return jax.ffi.ffi_lowering(TARGET_PREFIX + primitive)(context, *operands, first=first, **flags)
+    return jax.ffi.ffi_lowering(SPECTRA.get(primitive, TARGET_PREFIX + primitive))(
+        context, *operands, first=first, **flags
+    )

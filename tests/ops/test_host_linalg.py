@@ -8,6 +8,13 @@ from jax.lax import linalg
 from numpy.testing import assert_allclose
 
 from tests.reference import normal, run, run_on_cpu, whole_numbers
+from xpu_compiler.passes import spectra
+
+
+@pytest.fixture(autouse=True)
+def always_on_the_host(monkeypatch):
+    """`test_spectra` has `eigh` and `svd` on the device."""
+    monkeypatch.setattr(spectra, "_moves", lambda *_: False)
 
 
 def eigh(a, **options):

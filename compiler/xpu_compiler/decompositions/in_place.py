@@ -69,6 +69,9 @@ class Workspace:
         shape = (sizes.product(self._batch), rows, columns)
         return self._add([self.b.empty(part_type(dtype), shape) for _ in range(1 + (dtype.kind == "complex"))], dtype)
 
+    def zeros(self, dtype: DType, rows: Size, columns: Size) -> Matrix:
+        return self.holding(self.b.constant(0, dtype, (*self._batch, rows, columns)))
+
     def _add(self, parts: Sequence[Node], dtype: DType) -> Matrix:
         self._arrays.append(_Array(parts, dtype))
         _, rows, columns = parts[0].shape

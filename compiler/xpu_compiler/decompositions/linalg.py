@@ -9,7 +9,7 @@ import math
 from xpu_compiler import sizes
 from xpu_compiler.decompositions import blocked
 from xpu_compiler.decompositions.arrays import repeat
-from xpu_compiler.dtypes import I32, SIGNED
+from xpu_compiler.dtypes import I32, SIGNED, DType
 from xpu_compiler.graph.builder import Builder
 from xpu_compiler.graph.node import Node, follows
 from xpu_compiler.graph.scalar_functions import conjugate, join_complex, part_type, split_complex
@@ -54,6 +54,22 @@ def _row_is(b: Builder, comparison: str, shape: Shape, row: "Size | None" = None
     """Compares each element's row with `row`, or else with its column."""
     other = b.iota(shape, len(shape) - 1) if row is None else b.size(row, I32)
     return b.apply(comparison, b.iota(shape, len(shape) - 2), other)
+
+
+def identity(b: Builder, dtype: DType, shape: Shape) -> Node:
+    return b.convert(_row_is(b, "eq", shape), dtype)
+
+
+def upper_triangle(b: Builder, a: Node) -> Node:
+    return b.apply("select", _row_is(b, "le", a.shape), a, 0)
+
+
+def hermitian(b: Builder, a: Node, *, lower: bool) -> Node:
+    """The matrix that one triangle of `a` stands for."""
+    whole = b.apply("select", _row_is(b, "ge" if lower else "le", a.shape), a, adjoint(b, a))
+    if a.dtype.kind != "complex":
+        return whole
+    return b.apply("select", _row_is(b, "eq", a.shape), b.convert(split_complex(b, [a])[0], a.dtype), whole)
 
 
 def _is_tiny(size: Size, limit: int = TINY_SIDE) -> bool:
@@ -147,13 +163,15 @@ def _reflect_column(b: Builder, j: Size, a: Node, taus: Node) -> list[Node]:
     return [b.apply("select", b.apply("gt", numbers, b.size(j)), reflected, finished), _put(b, taus, tau, j, 0)]
 
 
-def _reflect(b: Builder, packed: Node, taus: Node, x: Node, *, inverse: bool) -> Node:
-    """`Q @ x`, or `Qᴴ @ x`, for the reflectors below the diagonal of `packed`. `taus` is a column.
+def reflectors_in(b: Builder, packed: Node) -> Node:
+    return b.apply("select", _row_is(b, "gt", packed.shape), packed, identity(b, packed.dtype, packed.shape))
+
+
+def times_reflectors(b: Builder, vectors: Node, taus: Node, x: Node, *, inverse: bool = False) -> Node:
+    """`Q @ x`, or `Qᴴ @ x`, for the product `Q` of the reflectors in the columns of `vectors`. `taus` is a column.
 
     `Q = I - V T Vᴴ`, where `(I + diag(taus) triu(Vᴴ V, 1)) T = diag(taus)`.
     """
-    unit = b.convert(_row_is(b, "eq", packed.shape), packed.dtype)
-    vectors = b.apply("select", _row_is(b, "gt", packed.shape), packed, unit)
     taus = conjugate(b, taus) if inverse else taus
     products = (_matmul(b, adjoint(b, vectors), y) for y in (vectors, x))
     gram, projected = (b.apply("multiply", _spread(b, taus, y.shape), y) for y in products)
@@ -175,7 +193,7 @@ def qr(b: Builder, a: Node) -> tuple[Node, Node]:
         packed, taus = repeat(b, count, [a, b.constant(0, a.dtype, (*a.shape[:-2], count, 1))], _reflect_column)
         return packed, taus
     left, left_taus = qr(b, _columns(b, a, 0, split))
-    right = _reflect(b, left, left_taus, _columns(b, a, split), inverse=True)
+    right = times_reflectors(b, reflectors_in(b, left), left_taus, _columns(b, a, split), inverse=True)
     corner, corner_taus = qr(b, _rows(b, right, split))
     right = b.concatenate([_rows(b, right, 0, split), corner], a.rank - 2)
     return b.concatenate([left, right], a.rank - 1), b.concatenate([left_taus, corner_taus], a.rank - 2)
@@ -183,6 +201,5 @@ def qr(b: Builder, a: Node) -> tuple[Node, Node]:
 
 def householder_product(b: Builder, packed: Node, taus: Node) -> Node:
     """The leading columns of the product of the reflectors. `taus` is a column."""
-    identity = b.convert(_row_is(b, "eq", packed.shape), packed.dtype)
-    count = taus.shape[-2]
-    return identity if count == 0 else _reflect(b, _columns(b, packed, 0, count), taus, identity, inverse=False)
+    unit, count = identity(b, packed.dtype, packed.shape), taus.shape[-2]
+    return unit if count == 0 else times_reflectors(b, reflectors_in(b, _columns(b, packed, 0, count)), taus, unit)

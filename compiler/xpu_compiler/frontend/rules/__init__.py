@@ -16,5 +16,6 @@ from xpu_compiler.frontend.rules import (  # noqa: F401
     reductions,
     scatter,
     sorting,
+    spectra,
     windows,
 )

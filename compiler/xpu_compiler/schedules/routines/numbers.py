@@ -119,6 +119,10 @@ class Number:
         is_rough = self.s.real is F32 and self.s.target.family == "gpu"
         return self.s.each("rounded_quotient({}, {})" if is_rough else "{} / {}", self, other)
 
+    def roughly_over(self, other: "Number") -> "Number":
+        """A real quotient that may be two roundings off."""
+        return self.s.each("{} / {}", self, other)
+
     def __neg__(self) -> "Number":
         return self.s.each("-{}", self)
 
@@ -128,5 +132,6 @@ class Number:
     __add__, __sub__, __rsub__ = _operator("{} + {}"), _operator("{} - {}"), _operator("{1} - {0}")
     __floordiv__, __mod__ = _operator("{} // {}"), _operator("{} % {}")
     __and__, __or__, __rshift__ = _operator("{} & {}"), _operator("{} | {}"), _operator("{} >> {}")
+    __lshift__ = _operator("{} << {}")
     __lt__, __le__, __gt__, __ge__ = (_operator(f"{{}} {sign} {{}}") for sign in ("<", "<=", ">", ">="))
     equals, differs = _operator("{} == {}"), _operator("{} != {}")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from xpu_compiler import sizes
 from xpu_compiler.dtypes import F32
+from xpu_compiler.schedules.routines.halves import piece_around
 from xpu_compiler.schedules.routines.numbers import Number
 from xpu_compiler.schedules.routines.writer import Array, Grid, Writer, routine
 from xpu_compiler.sizes import Size
@@ -122,6 +123,25 @@ def subtract_product(w: Writer, c: Array, a: Array, b: Array, *, upper: bool = F
             c.store(row, column, old - total, product.inside(row, column))
     flops = (1 if upper else 2) * c.block.rows * c.block.columns * b.block.rows
     return Grid(product.tile.threads, product.programs(sizes.ceildiv(c.block.rows, product.tile.rows)), flops, 3)
+
+
+@routine
+def piecewise_product(w: Writer, c: Array, a: Array, b: Array, *, depth: Size, left_depth: Size) -> Grid:
+    """Of square matrices that are 0 outside the diagonal pieces at `depth`, and `a` outside those at `left_depth`."""
+    product, depths = _Product(w, a, b, _tile(w, c.shape[0], c)), [w.size(x, "depth") for x in (depth, left_depth)]
+
+    def reach(top: Number, rows: int, depth: Number = depths[1]) -> tuple[Number, Number]:
+        return piece_around(top, c.rows, depth)[0], piece_around(w.minimum(top + rows, c.rows) - 1, c.rows, depth)[2]
+
+    top = product.band * product.tile.rows
+    first, last = reach(top, product.tile.rows, depths[0])
+    meets = (product.left < last) & (product.left + product.tile.columns > first)
+    with w.block(f"if {meets}"), product.pieces(top, reach) as pieces:
+        for row, column, total in pieces:
+            c.store(row, column, total, product.inside(row, column))
+    count = c.block.rows
+    flops = count * count * count // 4  # the mean over the depths, roughly
+    return Grid(product.tile.threads, product.programs(sizes.ceildiv(count, product.tile.rows)), flops, 3)
 
 
 @routine

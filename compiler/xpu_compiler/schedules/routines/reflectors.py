@@ -1,6 +1,5 @@
 """Householder reflectors, with LAPACK's choice of signs."""
 
-from xpu_compiler.codegen.source import tl_type
 from xpu_compiler.dtypes import SIGNED
 from xpu_compiler.schedules.routines.numbers import Number
 from xpu_compiler.schedules.routines.writer import Writer
@@ -24,7 +23,7 @@ class Reflector:
         is_needed = is_needed | alpha.imaginary.differs(0) if alpha.is_complex else is_needed
         scaled = alpha * scale
         norm = (scaled.square() + squares).root()
-        is_negative = w.number(f"{alpha.real}.to({tl_type(SIGNED[w.real.bits])}, bitcast=True) < 0")
+        is_negative = w.bitcast(alpha.real, SIGNED[w.real.bits]) < 0
         beta = w.where(is_negative, norm, -norm)
         self.head = w.where(is_needed, beta / scale, alpha)
         self.tau = w.where(is_needed, (beta - scaled) / beta, 0.0)

@@ -79,6 +79,9 @@ class Writer(Formulas):
     def convert(self, x: Number, dtype: DType) -> Number:
         return self.each(f"{{}}.to({tl_type(dtype)})", x)
 
+    def bitcast(self, x: Number, dtype: DType) -> Number:
+        return self.each(f"{{}}.to({tl_type(dtype)}, bitcast=True)", x)
+
     def changing(self, initial: Number, stem: str = "held") -> Number:
         """A number that `set` may change, as a loop does."""
         return Number(self, tuple(self.variable(stem, Tile(part, self.real)).code for part in initial.parts))
