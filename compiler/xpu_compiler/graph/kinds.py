@@ -145,8 +145,9 @@ KINDS: Mapping[str, Kind] = {
     ),
     # It orders each `block` of the last axis; `merging` ends a bitonic merge.
     "sort": _anchor("arrays*", "comparator block merging", type_rules.like_operands, Anchor("sort", loops.sort_loops)),
-    # The result has both parts on a further axis.
-    "fft": _anchor("real imaginary roots", "sign radices", type_rules.fft, Anchor("fft", loops.fft_loops)),
+    # It transforms the last axis, which becomes `axis`. `kept` is "all" or the first "half" of the points, with both
+    # parts on a further axis, or their "real" parts. "untangled" is the half spectrum of both operands interleaved.
+    "fft": _anchor("real imaginary roots", "sign radices axis kept", type_rules.fft, Anchor("fft", loops.fft_loops)),
     "routine": _opaque("targets* others*", "name blocks options", type_rules.routine),  # see `decompositions.in_place`
     "barrier": _opaque("arrays*", "", type_rules.same_bytes),  # the same memory, perhaps as another type
     "check": _opaque("", "check"),

@@ -158,5 +158,8 @@ def sort_loops(node: Node) -> Loops:
 
 
 def fft_loops(node: Node) -> Loops:
-    loops = _line_loops(node, node.operands[:2])
-    return loops._replace(reads=[*loops.reads, (node.operands[2], (index.of(loops.inner[1]), index.ZERO))])
+    """The offset counts points, not their parts."""
+    loops, axis = _line_loops(node, node.operands[:2]), node.attrs["axis"]
+    *rows, column = loops.reads[0][1]
+    offset = index.flatten((*rows[:axis], column, *rows[axis:]), node.values[0].shape[: len(rows) + 1])
+    return loops._replace(offsets=[offset], reads=[*loops.reads, (node.operands[2], (column, index.ZERO))])

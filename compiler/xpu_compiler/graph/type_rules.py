@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from xpu_compiler import sizes
 from xpu_compiler.dtypes import BOOL, TUPLE
 from xpu_compiler.graph.node import Node, array_bytes
-from xpu_compiler.sizes import Shape
+from xpu_compiler.sizes import Shape, Size
 
 TypeRule = Callable[[Node], bool]
 
@@ -153,9 +153,16 @@ def like_operands(node: Node) -> bool:
     return _alike(node.operands, node.values)
 
 
+def kept_count(length: Size, kept: str) -> Size:
+    """Of the points that an `fft` writes."""
+    return {"half": length // 2 + 1, "untangled": length + 1}.get(kept, length)
+
+
 def fft(node: Node) -> bool:
     real, imaginary, _ = node.operands
-    return _alike([real], [imaginary]) and _agree(node.values[0].shape, (*real.shape, 2))
+    (*rows, length), axis, kept = real.shape, node.attrs["axis"], node.attrs["kept"]
+    shape = (*rows[:axis], kept_count(length, kept), *rows[axis:])
+    return _alike([real], [imaginary]) and _agree(node.values[0].shape, shape if kept == "real" else (*shape, 2))
 
 
 def routine(node: Node) -> bool:

@@ -2,12 +2,9 @@
 
 from jaxlib.mlir.dialects import stablehlo
 
-from xpu_compiler.decompositions.arrays import move_back
-from xpu_compiler.decompositions.fourier import transform
-from xpu_compiler.dtypes import C64, C128, F32
+from xpu_compiler.decompositions.fourier import from_real, to_real, transform
 from xpu_compiler.frontend.op import Op, rule
 from xpu_compiler.graph.node import Node
-from xpu_compiler.graph.scalar_functions import conjugate, split_complex
 
 
 @rule("stablehlo.fft")
@@ -21,14 +18,7 @@ def _fft(op: Op) -> Node:
         return b.constant(0, op.result_dtype(), batch + (half if kind == "RFFT" else lengths))
 
     x = b.reshape(x, batch + (half if kind == "IRFFT" else lengths))
-    x, sign = b.convert(x, C64 if x.dtype in (F32, C64) else C128), 1 if kind.startswith("I") else -1
-    if kind != "IRFFT":
-        x = transform(b, x, sign)
-        x = b.slice_axis(x, last, 0, half[-1]) if kind == "RFFT" else x
-    for axis in range(len(batch), last):
-        x = move_back(b, transform(b, b.move_last(x, [axis]), sign), axis)
-    if kind != "IRFFT":
-        return x
-    missing = lengths[-1] - half[-1]
-    mirrored = conjugate(b, b.slice_axis(x, last, missing, missing, -1))
-    return split_complex(b, [transform(b, b.concatenate([x, mirrored], last), sign)])[0]
+    x, sign = from_real(b, x) if kind == "RFFT" else x, 1 if kind.startswith("I") else -1
+    for axis in reversed(range(len(batch), last if kind.endswith("RFFT") else x.rank)):
+        x = transform(b, x, axis, sign)
+    return to_real(b, x, lengths[-1]) if kind == "IRFFT" else x
