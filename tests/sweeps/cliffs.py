@@ -11,7 +11,6 @@ import random
 import statistics
 from dataclasses import replace
 
-
 from benchmarks import pool
 from benchmarks.case import Case, Input
 from benchmarks.corpus.runner import as_xla_gets_it
@@ -25,7 +24,7 @@ from xpu_compiler.target import TARGETS
 
 _SIDES = (3, 4, 7, 16, 31, 64, 100, 128, 257, 512, 1000, 1024, 3001, 4096, 20_011, 100_000, 1_000_003)
 _ELEMENTS = range(1 << 20, 1 << 24)  # of the largest input
-_EFFORT = Effort(3, 0.003, 0.05, 1)
+_EFFORT = Effort(3, 0.003, 0.05, 1 << 10)
 
 
 def large_program(seed):
