@@ -27,6 +27,7 @@ from xpu_compiler.passes.dots import lower_dots, lower_thin_dots
 from xpu_compiler.passes.grouped_dots import loop_over_groups
 from xpu_compiler.passes.packed_types import pack_small_types
 from xpu_compiler.passes.pairwise import turn_points
+from xpu_compiler.passes.scan_trees import roll_scan_trees
 from xpu_compiler.passes.scatters import lower_scatters
 from xpu_compiler.passes.short_axes import lower_short_axes
 from xpu_compiler.passes.small_types import lower_small_types
@@ -50,6 +51,7 @@ def _passes(target: Target, symbols: Symbols) -> Iterator[tuple[str, Callable[[R
         return functools.partial(rewrite, symbols=symbols, rule_for=rule_for)
 
     yield "moving spectra to the device", by_rule(functools.partial(move_spectra, target=target))
+    yield "rolling scans up", by_rule(roll_scan_trees)
     yield "lowering complex numbers", functools.partial(lower_complex, symbols=symbols)
     yield "updating stacks in place", functools.partial(update_stacks_in_place, symbols=symbols)
     yield "lowering scatters", by_rule(functools.partial(lower_scatters, target=target))
