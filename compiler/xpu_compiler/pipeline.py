@@ -63,8 +63,8 @@ def _passes(target: Target, symbols: Symbols) -> Iterator[tuple[str, Callable[[R
     if ("attention", target.family) in SCHEDULES:
         yield "fusing attention", functools.partial(fuse_attention, symbols=symbols, target=target)
     yield "lowering thin products", by_rule(functools.partial(lower_thin_dots, target=target))
-    yield "lowering short axes", by_rule(lower_short_axes)
     yield "turning points", by_rule(turn_points)
+    yield "lowering short axes", by_rule(lower_short_axes)
     yield "splitting products", by_rule(functools.partial(split_dots, target=target))
     yield "aligning products", by_rule(functools.partial(align_dots, target=target))
     yield "contracting", by_rule(contract)

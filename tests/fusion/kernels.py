@@ -7,10 +7,14 @@ from xpu_compiler.program import Launch, walk
 from xpu_compiler.target import named_target
 
 
-def launches(function, *arguments, target="bmg"):
+def compiled(function, *arguments, target="bmg"):
     types = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arguments)
     module = jax.export.export(jax.jit(function))(*types).mlir_module_serialized
-    program = compile_module(module, named_target(target))
+    return compile_module(module, named_target(target))
+
+
+def launches(function, *arguments, target="bmg"):
+    program = compiled(function, *arguments, target=target)
     return [command for command in walk(program.commands) if isinstance(command, Launch)]
 
 

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from jax import lax
 
-from tests.fusion.kernels import launches, with_gradients
+from tests.fusion.kernels import compiled, launches, with_gradients
 from tests.reference import assert_matches_cpu, whole_numbers
+from xpu_compiler.program import Candidates
+from xpu_compiler.schedules.gpu import reduction_tiles
 
 slow = pytest.mark.slow
 
@@ -25,6 +27,15 @@ def distances(a, b):
     return jnp.sum((a[:, None] - b[None]) ** 2, -1)
 
 
+def overlaps(a, b):
+    return jnp.prod(jnp.minimum(a[:, None, 2:], b[:, 2:]) - jnp.maximum(a[:, None, :2], b[:, :2]), -1)
+
+
+def streamed(f):
+    g = jnp.exp2(jnp.abs(f)) * f.sum(-1, keepdims=True)
+    return jnp.stack([jnp.roll(g[..., q], (q - 4, 1), (0, 1)) for q in range(9)], axis=-1)
+
+
 def mixed_sum(a, b):
     return (a * b.T).sum(1)
 
@@ -37,6 +48,7 @@ PROGRAMS = {
     "channels_first": (channels_first, [(8, 32, 56, 56), (64, 32, 3, 3)], [(2, 3, 9, 11), (5, 3, 3, 3)]),
     "both_ways": (both_ways, [(2048, 2048)], [(259, 259)]),
     "distances": (distances, [(30_000, 24), (500, 24)], [(517, 6), (131, 6)]),
+    "overlaps": (overlaps, [(3000, 4), (40_000, 4)], [(517, 4), (131, 4)]),
     "mixed_sum": (mixed_sum, [(3000, 2000), (2000, 3000)], [(259, 301), (301, 259)]),
     "batch_last": (batch_last, [(128, 128, 64), (128, 128, 64)], [(48, 40, 37), (40, 48, 37)]),
 }
@@ -86,3 +98,32 @@ def test_each_lane_takes_a_pair_of_points():
 def test_a_whole_sum_fills_the_chip(count):
     first, _ = launches(lambda x: jnp.tanh(x).sum(), *types([(count,)]), target="pvc")
     assert np.prod(first.grid) >= 56
+
+
+def test_a_tile_is_no_wider_than_the_channels():
+    (launch,) = launches(lambda x: x.transpose(0, 2, 3, 1) + 1, *types([(64, 3, 84, 84)]))
+    assert dict(launch.note.tiles)["column"] == 4
+
+
+def test_what_many_rolled_pieces_share_is_computed_once():
+    *_, stacking = launches(streamed, *types([(256, 128, 9)]), target="cpu")
+    assert "power" not in stacking.note.ops and "multiply" not in stacking.note.ops
+
+
+def test_nine_values_a_cell(device):
+    assert_matches_cpu(device, streamed, whole_numbers((41, 47, 9), "float32"), ulps=4)
+
+
+@slow
+@pytest.mark.parametrize(("shape", "axis"), [((37, 4099), 0), ((3001, 70), 0), ((3, 40_009), 1)])
+def test_a_reductions_rival(device, monkeypatch, shape, axis):
+    best_guess = reduction_tiles._best_guess
+    monkeypatch.setattr(reduction_tiles, "_PLAIN_COST", 0)
+    monkeypatch.setattr(reduction_tiles, "_best_guess", lambda job: reduction_tiles._rivals(job, best_guess(job))[0])
+    assert_matches_cpu(device, lambda x: (x * x).sum(axis), whole_numbers(shape, "float32"))
+
+
+@pytest.mark.parametrize(("rows", "is_raced"), [(6, False), (600, True)])
+def test_only_large_reductions_have_a_rival(rows, is_raced):
+    program = compiled(lambda x: jnp.tanh(x).sum(0), *types([(rows, 30_000)]))
+    assert any(isinstance(command, Candidates) for command in program.commands) == is_raced

@@ -69,7 +69,7 @@ def linear_recurrence(batch: int, length: int, width: int, dtype: str = "float32
     variants=ALSO_F64,
 )
 def fft_convolve(channels: int, length: int, taps: int, dtype: str = "float32") -> Case:
-    convolve = partial(jax.scipy.signal.fftconvolve, mode="same", axes=1)
+    convolve = partial(jax.scipy.signal.fftconvolve, mode="same", axes=(1,))
     return call(convolve, normal(channels, length, dtype=dtype), normal(channels, taps, dtype=dtype))
 
 

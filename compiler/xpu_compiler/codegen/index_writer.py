@@ -178,8 +178,9 @@ class IndexWriter(Source, ABC):
         But only through a plain division does Triton follow a run of neighbours, which it needs for wide loads.
         """
         name = self._divisor(digit, divisor)
-        is_plain = self.job.is_wide or self.job.is_tiny or self.target.family == "cpu"
-        if is_plain or not isinstance(divisor, int) or (is_run and self.job.alignment(divisor) > 1):
+        is_plain = self.job.is_wide or self.job.is_tiny or (self.target.family == "cpu" and not x.shape)
+        is_followed = is_run and self.target.family == "gpu" and self.job.alignment(divisor) > 1
+        if is_plain or is_followed or not isinstance(divisor, int):
             return self.emit(f"{x} {operator} {name}", x.dtype, x.shape, "i")
         shift = 31 + (divisor - 1).bit_length()  # exact for all of 31 bits, with a factor of 32
         factor = self.argument(

@@ -25,6 +25,9 @@ _USUAL_TILE = 128  # a prologue runs again for each tile along the other operand
 _LOOP_SLOWDOWN = 2  # of its instructions, which few warps run between waits
 _MOST_SPREAD = 2  # beyond it, reading scattered elements costs more than a copy
 _NEGLIGIBLE_COUNT = 1024  # recomputing so few elements is cheaper than a launch
+_DIVISION_COST = 12  # of an index, with the load that it scatters
+
+Users = Mapping[Node, Sequence[Node]]
 
 
 @dataclass
@@ -39,6 +42,7 @@ class _Tree(NamedTuple):
     cost: int
     depth: int
     traffic: Mapping[Node, float]  # bytes from each stored array
+    repeats: bool = False
 
 
 def _is_negligible(node: Node, tree: _Tree) -> bool:
@@ -50,9 +54,28 @@ def _is_compact(node: Node, tree: _Tree) -> bool:
     return node.op != "view" and sum(tree.traffic.values()) > 1.25 * max(node.dtype.itemsize, 2)
 
 
-def _share_read(user: Node, node: Node) -> float:
-    """Slices that each take their own part of a value compute none of it twice."""
-    return min(typical_count(user) / typical_count(node), 1) if user.op == "view" else 1
+def _share_read(user: Node, node: Node, users: Users) -> float:
+    """Slices that each take their own part of a value compute none of it twice.
+
+    But each piece of a concatenation is computed for all of it, and then masked.
+    """
+    if user.op != "view":
+        return 1
+    while joining := [x for x in users[user] if x.op == "concatenate"]:
+        user = joining[0]
+    return min(typical_count(user) / typical_count(node), 1)
+
+
+def _repeats_elements(node: Node) -> bool:
+    """As `jnp.repeat` does. Reading it takes a division, and its neighbours in a vector are no neighbours in memory."""
+    x = node.operands[0] if node.op == "reshape" else node
+    return x is not node and x.op == "view" and typical_count(x) > typical_count(x.operands[0]) > 1
+
+
+def _turns_rows(view: Node) -> bool:
+    last = [axis for axis, size in enumerate(view.shape) if size != 1][-1:]
+    moving = [dict(steps) for _, steps in view.attrs["maps"] if steps]
+    return any(axis in steps for axis in last for steps in moving[:-1])
 
 
 def _is_slice(gather: Node) -> bool:
@@ -124,16 +147,26 @@ class _Placer:
             for array, nbytes in tree.traffic.items():
                 traffic[array] = max(traffic.get(array, 0), nbytes * share)
         depth = 1 + max((tree.depth for tree in trees), default=0)
-        tree = _Tree(cost_of(node) + sum(tree.cost for tree in trees), depth, traffic)
+        repeats = _repeats_elements(node) or any(tree.repeats for tree in trees)
+        tree = _Tree(cost_of(node) + sum(tree.cost for tree in trees), depth, traffic, repeats)
         if node.op not in ("view", "reshape"):  # a view's source may yet be stored
             self._trees[node] = tree
         return tree
 
-    def place_inlined(self, node: Node, users: Sequence[Node]) -> None:
-        is_repeated = sum(_share_read(user, node) for user in users) > 1.001
+    def _divides_needlessly(self, broadcast: Node) -> bool:
+        (x,), launch = broadcast.operands[:1], cost.time_of(self.target, cost.Work())
+        if not self.tree(x).repeats or typical_count(broadcast) < _USUAL_TILE * typical_count(x):
+            return False
+        dividing = cost.Work(instructions=_DIVISION_COST * typical_count(broadcast), launches=0)
+        return sizes.typical(cost.time_of(self.target, dividing) - launch) > 0
+
+    def place_inlined(self, node: Node, users: Users) -> None:
+        is_repeated = sum(_share_read(user, node, users) for user in users[node]) > 1.001
         broadcasts = node.op in ("view", "gather") and typical_count(node) > 1.5 * typical_count(node.operands[0])
         if broadcasts and self.tree(node.operands[0]).cost > self._most_broadcast_cost:
             self.store_source(node.operands[0], "it is costly, and is broadcast")
+        if broadcasts and self._divides_needlessly(node):
+            self.store(node.operands[0], "it repeats elements, and is broadcast")
         tree = self.tree(node)
         if tree.cost > _MAX_COST or tree.depth > _MAX_DEPTH or len(tree.traffic) > _MAX_ARRAYS:
             self.store(node, "its expression reached the size limit")
@@ -153,6 +186,12 @@ class _Placer:
         if any(map(cost_of, prologue)) and self._is_better_stored(node, prologue, reuse):
             self.store_source(node, "a product reads it many times")
             return
+        image = _beneath_windows(node)
+        if prologue and 2 * typical_count(image) <= typical_count(node) and image in prologue:
+            turns = (x for x in trace.inlined if x.op == "view" and x.id < image.id and x.count == x.operands[0].count)
+            if any(map(_turns_rows, turns)):
+                self.store(image, "a product reads it many times")
+                return
         lanes = dict.fromkeys(axes[batch_rank:], _USUAL_TILE)
         whole = [read for read in trace.reads if read.node.count == node.count]
         if batch_rank and reuse > 1 and any(spread(*read, lanes) > _MOST_SPREAD for read in whole):
@@ -226,7 +265,7 @@ def _is_epilogue(node: Node, epilogues: set[Node]) -> bool:
     return pointwise and any(x in epilogues and x.count == node.count for x in node.operands)
 
 
-def _transposes_product(node: Node, placer: _Placer, users: Mapping[Node, Sequence[Node]]) -> bool:
+def _transposes_product(node: Node, placer: _Placer, users: Users) -> bool:
     """A product can write its tiles transposed for nothing, as the gradient of a weight needs."""
     if node.op != "view" or node not in placer.epilogues or keeps_order(node):
         return False
@@ -289,5 +328,5 @@ def place(region: Region, nodes: Sequence[Node], target: Target) -> Placement:
         elif _transposes_product(node, placer, users):
             placer.store(node, "it is a product's result")
         elif node.dtype is not TUPLE and node not in placer.placement.stored:
-            placer.place_inlined(node, users[node])
+            placer.place_inlined(node, users)
     return placer.placement

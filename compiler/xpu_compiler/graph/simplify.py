@@ -142,6 +142,15 @@ def _negate(b: "Builder", node: Node) -> Node | None:
     return b.constant(-x.attrs["value"], x.dtype, x.shape) if x.op == "constant" and x.dtype in (F32, F64) else None
 
 
+def _divide(b: "Builder", node: Node) -> Node | None:
+    x, y = node.operands
+    if y.op != "constant" or node.dtype not in (F32, F64):
+        return None
+    fraction, exponent = math.frexp(y.attrs["value"])
+    is_power_of_two = abs(fraction) == 0.5 and abs(exponent) < 100
+    return b.apply("multiply", x, 1 / float(y.attrs["value"])) if is_power_of_two else None
+
+
 def _select(b: "Builder", node: Node) -> Node | None:
     condition, on_true, on_false = node.operands
     if condition.op == "constant":
@@ -175,6 +184,7 @@ _RULES: dict[str, Callable[["Builder", Node], Node | None]] = {
     "update": _update,
     "convert": _convert,
     "negate": _negate,
+    "divide": _divide,
     "select": _select,
     "reduce": _reduce,
     "iota": _iota,

@@ -59,7 +59,7 @@ def _is_thin(node: Node, target: Target) -> bool:
     if 1 in sides[:2]:
         return True
     known = [size for size in sides if isinstance(size, int)]
-    padding = math.prod(sizes.round_up(size, _LEAST_TILE) / size for size in known)
+    padding = math.prod(math.ceil(size / _LEAST_TILE) * _LEAST_TILE / size for size in known)
     if target.has_matrix_unit_for(node.operands[0].dtype):  # there padding is nearly free, but for its loads
         padding /= _LEAST_TILE
     is_large = sizes.typical(batch * sizes.product(sides)) >= _LEAST_THIN_WORK or len(known) < len(sides)

@@ -37,18 +37,21 @@ def _points_to_turn(node: Node) -> list[Node]:
         y.op != "view" or _LEAST_REUSE * typical_count(y.operands[0]) > typical_count(x) for y in leaves
     ):
         return []
-    return [y for y in leaves if y.attrs["maps"][-2:] == (follows(x.rank - 2), follows(x.rank - 1))]
+    wanted = [follows(axis).steps for axis in (x.rank - 2, x.rank - 1)]
+    return [y for y in leaves if [steps for _, steps in y.attrs["maps"][-2:]] == wanted]
 
 
 def turn_points(region: Region) -> Rule | None:
     turned = {view for node in region.nodes() for view in _points_to_turn(node)}
+    stored: dict[Node, Node] = {}
 
     def turn(b: Builder, node: Node, operands: Sequence[Node]) -> Sequence[Node] | None:
         if node not in turned:
             return None
         (points,), (*others, last) = operands, node.attrs["maps"]
-        columns = b.transpose(points, [points.rank - 1, *range(points.rank - 1)])
-        (stored,) = b.add_tuple("barrier", [columns], [(columns.dtype, columns.shape)])
-        return (b.view(stored, node.shape, [last, *others]),)
+        if points not in stored:
+            columns = b.transpose(points, [points.rank - 1, *range(points.rank - 1)])
+            (stored[points],) = b.add_tuple("barrier", [columns], [(columns.dtype, columns.shape)])
+        return (b.view(stored[points], node.shape, [last, *others]),)
 
     return turn if turned else None

@@ -123,8 +123,9 @@ def _as_scan(b: Builder, node: Node, known: dict[Node, Node]) -> Node | None:
     if node in known or not (level := _interleaving(node)):
         return known.get(node)
     axis, length, levels = level.axis, node.shape[level.axis], []
-    while (level := _interleaving(level.odd)) and level.first.op == "view":
-        levels.append(level.first.operands[0])
+    while (inner := _interleaving(level.odd)) and inner.first.op == "view":
+        level = inner
+        levels.append(inner.first.operands[0])
     if not isinstance(length, int) or not levels or not (guess := _guess(b, tuple(levels), axis, length)):
         return None
     combiner, xs = guess

@@ -66,4 +66,5 @@ def _kernel(fields: dict[str, Any]) -> Kernel:
 def _target(fields: dict[str, Any]) -> Target:
     fields["sub_group_sizes"] = tuple(fields["sub_group_sizes"])
     fields["dpas"] = fields["dpas"] and Dpas(**fields["dpas"])
-    return Target(**fields | {"rates": Rates(**fields["rates"])})
+    fields["rates"] = Rates(**fields["rates"])
+    return Target(**fields)

@@ -179,7 +179,7 @@ class _Frame:
         step = self._add(launch.kernel.workload, launch.kernel.name, used, written)
         step.launch, step.grid = launch, tuple(map(self.size, launch.grid))
         step.nbytes, step.flops = self.size(launch.note.nbytes), self.size(launch.note.flops)
-        step.estimate = self.target and estimate_launch(launch, self.target, self.size)
+        step.estimate = estimate_launch(launch, self.target, self.size) if self.target else None
 
     def _enter(self, part: str, sequence: Sequence[Command]) -> None:
         outer = self.depth, self.part

@@ -28,7 +28,8 @@ from xpu_compiler.schedules.gpu.elementwise import Split, element_of, transposed
 from xpu_compiler.schedules.table import schedule
 
 _TILE_SIDE = 256
-_MOST_UNROLLED_COST = 400
+_MOST_UNROLLED_COST = 640
+_LONGEST_UNROLLED = 12
 _MOST_TRANSPOSED = 3  # so that their tiles fit a second-level cache
 
 
@@ -100,6 +101,6 @@ def _schedule(job: Job) -> Sequence[Command]:
         return _tiled(job, split)
     w = KernelWriter(job)
     cut = None if job.is_tiny else run_length_of(w, element_of(job.group), group_indices(w))
-    if isinstance(cut, int) and cut <= WIDEST_STEP and cut * job.group.cost <= _MOST_UNROLLED_COST:
+    if isinstance(cut, int) and cut <= _LONGEST_UNROLLED and cut * job.group.cost <= _MOST_UNROLLED_COST:
         return [_unrolled(job, cut)]
     return [_flat(job)]

@@ -34,7 +34,7 @@ from xpu_compiler.sizes import Size
 
 State = Sequence[Tile]
 
-_SHORT_ROW = 8  # up to this, gathering from many rows is faster than combining the lanes for each
+_SHORT_ROW = 12  # up to this, gathering from many rows is faster than combining the lanes for each
 _SHORT_COLUMN = 32  # up to this, one strip of rows at a time is summed in registers
 _CHAIN = 128  # additions in a row
 _LONGEST_PART = 1 << 16

@@ -121,8 +121,10 @@ def _tiling(job: Job, block: int) -> tuple[Split, int, int] | None:
         return None
     if split := transposed_split(job.group):
         side = job.target.register_bytes // 4 if job.group.cost < 60 else 32
-        rows, columns = (power_of_two(min(sizes.typical(var.extent), side)) for var in split[1:])
-        return split, max(rows, min(block // columns, 256)), max(columns, min(block // rows, 256))
+        height, width = (power_of_two(sizes.typical(var.extent)) for var in split[1:])
+        rows, columns = min(height, side), min(width, side)
+        # Where one side is short, as an image's channels are, the other makes up for it.
+        return split, min(max(rows, block // columns), height), min(max(columns, block // rows), width)
     # Where rows are aligned, a flat block costs one division a vector. Elsewhere it would cost one an element.
     cuts = job.group.cuts_of(element_of(job.group))
     if cuts and isinstance(cuts[0], int) and cuts[0] >= (_LONG_ROW if job.alignment(cuts[0]) == 1 else 8 * block):

@@ -23,8 +23,7 @@ from xpu_compiler.schedules.accumulators import Accumulator, RunningState, accum
 from xpu_compiler.schedules.gpu.reduction_tiles import (
     ReductionTiles,
     both_ways_choices,
-    choose_tiles,
-    chunk_length,
+    reduction_plans,
     sized,
     sweep_work,
 )
@@ -278,7 +277,7 @@ def _both_ways(job: Job, block: int, programs_per_unit: int, stages: int) -> lis
 def _schedule(job: Job) -> Sequence[Command]:
     if job.group.crossing:
         return candidates(job, [_both_ways(job, *choice) for choice in both_ways_choices(job)])
-    tiles = choose_tiles(job)
-    states = sum(len(anchor.values) + 1 for anchor in job.group.anchors)
-    chunk = chunk_length(job, tiles, len(passes_of(job.group)[0])) if states <= len(job.scratch) else None
-    return [_whole_rows(job, tiles)] if chunk is None else _split_rows(job, tiles, chunk)
+    can_split = sum(len(anchor.values) + 1 for anchor in job.group.anchors) <= len(job.scratch)
+    plans = reduction_plans(job, len(passes_of(job.group)[0]), can_split=can_split)
+    choices = [[_whole_rows(job, tiles)] if chunk is None else _split_rows(job, tiles, chunk) for tiles, chunk in plans]
+    return candidates(job, choices)

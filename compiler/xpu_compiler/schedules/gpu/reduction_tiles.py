@@ -17,6 +17,8 @@ _SHORT = 16
 _LONG = 1 << 15  # beside an axis this long, a symbolic one that is short gets a size class of its own
 _PROGRAMS_PER_UNIT = 8
 _LEAST_SPLIT_TRIPS = 4
+_LEAST_TUNED_TIME = 20_000_000
+_PLAIN_COST = 12  # instructions an element, which leave registers to spare
 # Elements in a tile, programs for each compute unit, and pipeline stages.
 _BOTH_WAYS_XE = ((512, 8, 1),)
 _BOTH_WAYS_NVIDIA = ((1024, 2, 3), (1024, 4, 3), (1024, 6, 3), (1024, 2, 4))
@@ -27,6 +29,11 @@ class ReductionTiles(NamedTuple):
     columns: int
     warps: int
     holds_row: bool = False
+
+
+class Plan(NamedTuple):
+    tiles: ReductionTiles
+    chunk: "Size | None" = None  # the columns that one program takes, if rows are split
 
 
 def sized(job: Job, rows: int, columns: int, holds_row: bool = False) -> ReductionTiles:
@@ -74,7 +81,7 @@ def _is_pairwise(job: Job) -> bool:
     return not any({row, column} <= {*offset.variables()} for offset in offsets)
 
 
-def choose_tiles(job: Job) -> ReductionTiles:
+def _best_guess(job: Job) -> ReductionTiles:
     """Those for the layout of most of its arrays, or square ones if the others would waste too much."""
     tiles, group = _for_main_layout(job), job.group
     if job.is_tiny:
@@ -137,21 +144,55 @@ def sweep_work(job: Job, tiles: ReductionTiles, passes: int, chunk: "Size | None
     return work._replace(nbytes=read + written // passes, instructions=2 * whole.instructions // passes)
 
 
-def chunk_length(job: Job, tiles: ReductionTiles, passes: int) -> "Size | None":
-    """How many columns one program takes, if that is faster than taking whole rows."""
+def _split(job: Job, tiles: ReductionTiles) -> Plan:
     row, column = job.group.axes
-    if tiles.holds_row or tiles.columns == 1:
-        return None
     row_tiles = sizes.maximum(sizes.ceildiv(row.extent, tiles.rows), 1)
     trips = sizes.ceildiv(column.extent, tiles.columns)
     wanted = sizes.floordiv(_PROGRAMS_PER_UNIT * job.target.compute_units, row_tiles)
     needed = sizes.minimum(wanted // _LEAST_SPLIT_TRIPS, trips)  # to give each unit work, however short
     splits = sizes.maximum(sizes.minimum(wanted, trips // _LEAST_SPLIT_TRIPS), sizes.maximum(needed, 1))
-    chunk = sizes.maximum(sizes.ceildiv(trips, splits), 1) * tiles.columns
-    adding = cost.Work(4 * row.extent * splits)
-    whole = cost.time_of(job.target, sweep_work(job, tiles, passes))
-    split = passes * cost.time_of(job.target, sweep_work(job, tiles, passes, chunk), adding)
-    return chunk if job.size_class.holds(sizes.less(split, whole)) else None
+    return Plan(tiles, sizes.maximum(sizes.ceildiv(trips, splits), 1) * tiles.columns)
+
+
+def _time(job: Job, plan: Plan, passes: int) -> Size:
+    (row, column), sweep = job.group.axes, sweep_work(job, plan.tiles, passes, plan.chunk)
+    if plan.chunk is None:
+        return cost.time_of(job.target, sweep)
+    return passes * cost.time_of(
+        job.target, sweep, cost.Work(4 * row.extent * sizes.ceildiv(column.extent, plan.chunk))
+    )
+
+
+def _rivals(job: Job, tiles: ReductionTiles) -> list[ReductionTiles]:
+    """Smaller programs. They need fewer registers and exchange less, neither of which the estimate sees."""
+    room = job.target.register_bytes
+    if tiles.holds_row or tiles.columns == 1:
+        return []
+    if tiles.rows == 1:
+        return [sized(job, 1, 4 * room)] if job.group.cost > _PLAIN_COST else []
+    is_wide = sizes.typical(job.group.axes[0].extent) >= 2 * room * job.target.compute_units
+    walks = is_wide and not runs_along_columns(job.group)
+    return [ReductionTiles(room, 1, 4) if walks else sized(job, tiles.rows, max(2 * room // tiles.rows, 2))]
+
+
+def reduction_plans(job: Job, passes: int, *, can_split: bool) -> list[Plan]:
+    """The best guess, and where the work is large, one that is close enough to be worth a race."""
+
+    def plan_for(tiles: ReductionTiles) -> Plan:
+        whole = Plan(tiles)
+        if tiles.holds_row or tiles.columns == 1 or not can_split:
+            return whole
+        split = _split(job, tiles)
+        return (
+            split if job.size_class.holds(sizes.less(_time(job, split, passes), _time(job, whole, passes))) else whole
+        )
+
+    first = plan_for(_best_guess(job))
+    if not job.is_static or job.is_plain or job.target.on_cpu_runtime:
+        return [first]
+    time = sizes.typical(_time(job, first, passes))
+    rivals = map(plan_for, _rivals(job, first.tiles) if time >= _LEAST_TUNED_TIME else [])
+    return list(dict.fromkeys([first, *(x for x in rivals if sizes.typical(_time(job, x, passes)) < 2 * time)]))
 
 
 def both_ways_choices(job: Job) -> tuple[tuple[int, int, int], ...]:
