@@ -55,7 +55,8 @@ class DType:
 SIGNED = {bits: DType(f"int{bits}", f"i{bits}", "signed", bits) for bits in (2, 4, 8, 16, 32, 64)}
 UNSIGNED = {bits: DType(f"uint{bits}", f"ui{bits}", "unsigned", bits) for bits in (2, 4, 8, 16, 32, 64)}
 BOOL = DType("bool", "i1", "bool", 1)
-I8, I32, I64, U8, U32, U64 = SIGNED[8], SIGNED[32], SIGNED[64], UNSIGNED[8], UNSIGNED[32], UNSIGNED[64]
+I8, I16, I32, I64 = SIGNED[8], SIGNED[16], SIGNED[32], SIGNED[64]
+U8, U32, U64 = UNSIGNED[8], UNSIGNED[32], UNSIGNED[64]
 F16 = DType("float16", "f16", "float", 16)
 BF16 = DType("bfloat16", "bf16", "float", 16)
 F32 = DType("float32", "f32", "float", 32)

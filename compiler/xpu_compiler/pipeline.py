@@ -34,6 +34,7 @@ from xpu_compiler.passes.small_types import lower_small_types
 from xpu_compiler.passes.spectra import move_spectra
 from xpu_compiler.passes.split_dots import split_dots
 from xpu_compiler.passes.stacked_updates import update_stacks_in_place
+from xpu_compiler.passes.streamed_dots import stream_dots
 from xpu_compiler.planning import calls, routines  # noqa: F401  (each registers its op)
 from xpu_compiler.planning.opaque import check_command, read_commands
 from xpu_compiler.planning.payloads import payload_program
@@ -62,6 +63,8 @@ def _passes(target: Target, symbols: Symbols) -> Iterator[tuple[str, Callable[[R
     yield "packing small types", functools.partial(pack_small_types, symbols=symbols)
     if ("attention", target.family) in SCHEDULES:
         yield "fusing attention", functools.partial(fuse_attention, symbols=symbols, target=target)
+    if ("streamed_gemm", target.family) in SCHEDULES:
+        yield "streaming products", by_rule(functools.partial(stream_dots, target=target))
     yield "lowering thin products", by_rule(functools.partial(lower_thin_dots, target=target))
     yield "turning points", by_rule(turn_points)
     yield "lowering short axes", by_rule(lower_short_axes)

@@ -215,11 +215,15 @@ def _template(s: Source, op: str, dtype: DType, approximate: bool) -> str | None
     return _TEMPLATES.get(dtype.kind, {}).get(op)
 
 
-def apply(s: Source, op: str, *operands: Tile, dtype: DType | None = None, approximate: bool = False) -> Tile:
+def apply(
+    s: Source, op: str, *operands: Tile, dtype: DType | None = None, approximate: bool = False, exact: bool = False
+) -> Tile:
     """`dtype` is the result's, which only `convert` and `bitcast` need."""
     own = operands[0].dtype
     if op in ("convert", "bitcast"):
         assert dtype is not None
+        if exact:
+            return narrowed_exactly(s, operands[0], dtype)
         if own.is_integer and dtype.is_integer and op == "convert" and dtype.bits < own.bits:
             # Without the mask, MLIR turns the high half of a product into an op that Triton cannot lower.
             operands = (apply(s, "and", operands[0], literal(s, (1 << dtype.bits) - 1, own)),)

@@ -90,6 +90,17 @@ class IndexWriter(Source, ABC):
         self.bind(inner, self.scalar(f"tl.multiple_of({start} % {divisor}, {length})"), lanes, masked=False)
         self.alias(var, of(outer) * cut + of(inner))
 
+    @contextmanager
+    def clamping(self, var: Var) -> Iterator[None]:
+        """Lanes beyond the extent of `var` repeat its last value, so that loads need no mask."""
+        saved = self._bindings[var]
+        value = self._sum(saved.parts, var.name)
+        self.bind(
+            var, self.emit(f"tl.minimum({value}, {self.extent(var)} - 1)", value.dtype, value.shape), masked=False
+        )
+        yield
+        self._bindings[var], self._values = saved, {}
+
     def alias(self, var: Var, value: Index) -> None:
         """Expresses `var` in other variables, so that the divisions that they make needless cancel."""
         self._aliases = {known: index.substitute({var: value}) for known, index in self._aliases.items()} | {var: value}

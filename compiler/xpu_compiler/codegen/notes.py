@@ -32,7 +32,7 @@ def describe(node: Node) -> str:
 
 
 def workload_of(group: Group) -> str:
-    return {"update": "elementwise", "grouped_gemm": "gemm"}.get(group.kind, group.kind)
+    return {"update": "elementwise", "grouped_gemm": "gemm", "streamed_gemm": "gemm"}.get(group.kind, group.kind)
 
 
 def _op_name(node: Node) -> str:
@@ -44,9 +44,9 @@ def kernel_name(group: Group) -> str:
     """The group's kind and its weightiest ops, in program order."""
     if group.kind == "attention":
         return "_".join([group.kind, *map(_op_name, group.anchors)])
-    nodes = sorted(
-        (node for node in group.inlined if node.op not in (group.kind, "dot", "grouped_dot")), key=lambda node: node.id
-    )
+    nodes = sorted((x for x in group.inlined if x.op not in (group.kind, "dot", "grouped_dot")), key=lambda x: x.id)
+    if group.kind == "streamed_gemm":  # the ops that decode its weights would crowd out the rest
+        nodes = [x for x in nodes if x.count == group.anchors[0].count and x not in group.anchors and x.dtype.is_float]
     weights = {_op_name(node): 100 if node in group.anchors else cost_of(node) for node in nodes}
     chosen = sorted((name for name in weights if weights[name]), key=lambda name: -weights[name])[:_NAMED_OPS]
     words = [_SHORT_NAMES.get(name, name) for name in weights if name in chosen]
@@ -59,14 +59,19 @@ def _domain_of(group: Group) -> Size:
 
 def bytes_of(group: Group) -> Size:
     """That it reads and writes, if each crosses the memory's bus once."""
-    arrays, domain = dict.fromkeys([*(read.node for read in group.loads), *group.outputs]), _domain_of(group)
-    return sum(sizes.minimum(node.count, domain) * node.dtype.itemsize for node in arrays)
+    arrays = dict.fromkeys([*(read.node for read in group.loads), *group.outputs])
+    return sum(_most_read(group, node) * node.dtype.itemsize for node in arrays)
+
+
+def _most_read(group: Group, array: Node) -> Size:
+    """Work on an anchor's results takes one element for each, however large the table that it looks them up in."""
+    is_operand = not group.axes or any(x is array for anchor in group.anchors for x, _ in group.reads[anchor])
+    return sizes.minimum(array.count, _domain_of(group) if is_operand else sizes.product(x.extent for x in group.axes))
 
 
 def wasted_bytes_of(group: Group, spreads: Mapping[Node, float]) -> Size:
-    domain = _domain_of(group)
     extra = {node: round((spread - 1) * node.dtype.itemsize) for node, spread in spreads.items() if spread > 1}
-    return sum(sizes.minimum(node.count, domain) * nbytes for node, nbytes in extra.items())
+    return sum(_most_read(group, node) * nbytes for node, nbytes in extra.items())
 
 
 def work_of(group: Group) -> Work:

@@ -28,6 +28,7 @@ _IMPORTS = {
     "tl": "import triton.language as tl",
     "libdevice": "from triton.language.extra import libdevice",
     "cpu": "from xpu_compiler.toolchain.triton import cpu",
+    "loads": "from xpu_compiler.toolchain.triton import loads",
     "xe": "from xpu_compiler.toolchain.triton import xe",
 }
 

@@ -15,7 +15,7 @@ from xpu_compiler.codegen.job import Job
 from xpu_compiler.codegen.size_class import ALIGNMENT
 from xpu_compiler.codegen.source import Tile, TileShape, joint_shape, signature_type
 from xpu_compiler.cost import Work
-from xpu_compiler.dtypes import BOOL, F32, I8, I64, SIGNED, DType
+from xpu_compiler.dtypes import BOOL, F32, I8, I32, I64, SIGNED, DType
 from xpu_compiler.errors import UnsupportedError
 from xpu_compiler.graph.access import Read
 from xpu_compiler.graph.footprint import spread
@@ -41,6 +41,7 @@ class KernelWriter(IndexWriter):
         self._defined: dict[Node, Tile] = {}
         self._contiguous: dict[Var, None] = {}
         self._spreads: dict[Node, float] = {}
+        self._is_in_operand = False
 
     @contextmanager
     def block(self, header: str) -> Iterator[None]:
@@ -95,8 +96,27 @@ class KernelWriter(IndexWriter):
             self._note_access(node, offset)
         if guards and is_always_valid(offset, node.count):
             guards = ()
+        if self._is_in_operand and not guards and node.dtype.itemsize <= 4 and node.dtype is not BOOL:
+            return self._load_in_operand(node, self.resolve(offset))
         with self._reading_padding(node, self.resolve(offset)):
             return self.load_at(self.array(node), node.dtype, offset, guards)
+
+    def _load_in_operand(self, node: Node, offset: Index) -> Tile:
+        """Neighbours share a word, since the loads that run ahead of a loop take no less."""
+        bits = 8 * node.dtype.itemsize
+        count = next(
+            x for x in (32 // bits, 1) if offset % x in (Index(None, i) for i in range(x)) and node.count % x == 0
+        )
+        dtype = SIGNED[bits * count]
+        pointer = self.pointer(self.job.buffers[node], dtype, "x")
+        address, masks = self.address(pointer, offset // count)
+        if self.target.backend == "spirv" and address.shape and not masks:
+            word = self.emit(f"loads.read({address})", I32, address.shape)
+        else:
+            word = KernelWriter.load_at(self, pointer, dtype, offset // count)
+        if place := (offset % count).offset:
+            word = self.emit(f"{word} >> {place * bits}", word.dtype, word.shape)
+        return elementwise.bitcast(self, elementwise.convert(self, word, SIGNED[bits]), node.dtype)
 
     @contextmanager
     def _reading_padding(self, node: Node, offset: Index) -> Iterator[None]:
@@ -138,6 +158,14 @@ class KernelWriter(IndexWriter):
         """Gives the value of an anchor's result, at the current bindings."""
         self._defined[node] = tile
         self._values = {}
+
+    @contextmanager
+    def decoding(self, array: Node, codes: Tile, *, in_operand: bool) -> Iterator[None]:
+        """Gives what `array` holds wherever it is read. `in_operand` keeps other loads in a matrix unit's layout."""
+        saved, self._defined, self._values = self._defined, self._defined | {array: codes}, {}
+        self._is_in_operand = in_operand
+        yield
+        self._defined, self._values, self._is_in_operand = saved, {}, False
 
     def assume(self, node: Node, position: Position, tile: Tile) -> None:
         """Gives a value that is known at one position, until the bindings change."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from xpu_compiler.dtypes import F32, U8, U32, UNSIGNED, DType
+from xpu_compiler.dtypes import F16, F32, I8, I16, U8, U32, UNSIGNED, DType
 from xpu_compiler.graph.expression import Expression
 
 
@@ -38,9 +38,22 @@ def _format(dtype: DType) -> _Format:
     )
 
 
+def _through_float16(x: Expression, form: _Format) -> Expression:
+    """With its bits at the same places, a float16 differs only by a power of two, subnormals included."""
+    spare, gap = 8 - x.dtype.bits, 10 - form.mantissa_bits
+    bits = (x.bitcast(I8) << spare if spare else x.bitcast(I8)).convert(I16) << gap - spare
+    bits &= (form.sign_bit - 1 << gap) - (1 << 15)
+    return bits.bitcast(F16).convert(F32) * 2.0 ** (form.least_exponent + 14)
+
+
 def widen(x: Expression) -> Expression:
     """As float32, exactly."""
     form = _format(x.dtype)
+    if x.dtype.name in ("float8_e5m2", "float4_e2m1fn"):
+        return _through_float16(x, form)
+    if x.dtype.name == "float8_e4m3fn":
+        value = _through_float16(x, form)
+        return value.replace(abs(value) > float(ml_dtypes.finfo(x.dtype.numpy).max), math.nan)
     code = x.bitcast(U8).convert(U32)
     if not form.sign_bit:
         return (code << 23).replace(code.equals(0), 1 << 22).bitcast(F32).replace(code > form.largest, math.nan)

@@ -8,6 +8,7 @@ from xpu_compiler import sizes
 from xpu_compiler.fusion.group import Group, anchor_of, group_of
 from xpu_compiler.fusion.merging import merged
 from xpu_compiler.fusion.placement import place
+from xpu_compiler.fusion.siblings import gather_siblings
 from xpu_compiler.fusion.two_way import merged_both_ways, sums_down_columns
 from xpu_compiler.graph.kinds import role_of
 from xpu_compiler.graph.node import Node, Region, storage_of, typical_count
@@ -127,7 +128,7 @@ def fuse(region: Region, target: Target) -> list[Step]:
                 _try_merge(other.current(), vertex.current(), functools.partial(merged_both_ways, target=target))
 
     steps = [vertex.step for vertex in sorted(vertices, key=lambda x: x.order) if vertex.merged_into is None]
-    return _sink_sources(_prune(steps, region, placement.computed))
+    return gather_siblings(_sink_sources(_prune(steps, region, placement.computed)), inputs_of)
 
 
 def _prune(steps: list[Step], region: Region, reasons: dict[Node, str]) -> list[Step]:

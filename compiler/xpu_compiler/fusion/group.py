@@ -26,6 +26,7 @@ class Group:
     inner: tuple[Var, ...] = ()  # those that only anchors run over
     outputs: dict[Node, str] = field(default_factory=dict)  # the members that go to memory, and why
     crossing: list[Node] = field(default_factory=list)  # a reduction's anchors that run down its columns instead
+    siblings: list["Group"] = field(default_factory=list)  # if it only stands for groups that share a launch
 
     @property
     def cost(self) -> int:

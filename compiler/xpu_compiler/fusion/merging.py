@@ -183,6 +183,11 @@ def merged(first: Group, second: Group) -> Group | None:
         alike = (first.axes, first.inner) == (second.axes, second.inner) and len(first.anchors + second.anchors) == 2
         shares = any(node.op == "scores" and node in second.inlined for node in first.inlined)
         return _union(first, second) if alike and shares and set(first.loads) & set(second.loads) else None
+    if first.kind == second.kind == "streamed_gemm":  # the two halves of a gated layer
+        one, other, *more = first.anchors + second.anchors
+        alike = first.axes == second.axes and one.operands[0] is other.operands[0] and one.attrs == other.attrs
+        connected = any(read.node in first.members for read in second.loads)
+        return _union(first, second) if alike and connected and not more else None
     host, guest = (first, second) if second.kind == "elementwise" else (second, first)
     if guest.kind != "elementwise":
         return None

@@ -245,6 +245,13 @@ class _Placer:
             if x.op == "gather" and any(_beneath_views(start).rank for start in x.operands[1:]):
                 self.store(x, "a product reads it in blocks")
 
+    def place_streamed_rows(self, node: Node) -> None:
+        source = _beneath_views(node)
+        if source.op == "gather" and _is_slice(source):
+            source = _beneath_views(source.operands[0])
+        if role_of(source) not in ("given", "anchor"):
+            self.store_source(node, "a product reads it many times")
+
     def place_update(self, node: Node) -> None:
         count = node.attrs["in_place"]
         for operand in node.operands[count:]:
@@ -259,7 +266,7 @@ def _is_from_attention(node: Node) -> bool:
 def _is_epilogue(node: Node, epilogues: set[Node]) -> bool:
     if _is_from_attention(node):
         return len(node.operands[0].operands) > 1 and node is node.operands[0].results[-1]
-    if node.op in ("dot", "grouped_dot"):
+    if node.op in ("dot", "grouped_dot", "streamed_dot"):
         return True
     pointwise = role_of(node) == "elementwise" or node.op in ("view", "reshape")
     return pointwise and any(x in epilogues and x.count == node.count for x in node.operands)
@@ -310,6 +317,8 @@ def place(region: Region, nodes: Sequence[Node], target: Target) -> Placement:
             for operand, reuse in zip(node.operands, itertools.cycle((n, m))):
                 placer.place_dot_operand(operand, sizes.typical(reuse), node.attrs["batch_rank"])
             scores.update([node] if node.op == "scores" else [])
+        elif node.op == "streamed_dot":
+            placer.place_streamed_rows(node.operands[0])
         elif node.op == "grouped_dot":
             placer.place_grouped_operands(node)
         elif node.op == "attention":

@@ -98,7 +98,8 @@ KINDS: Mapping[str, Kind] = {
     **_elementwise("power atan2 remainder", "x y", cost=30),
     **_elementwise("shifted_exp", "x maximum"),
     **_elementwise("fma", "x y z"),
-    **_elementwise("abs real imag convert", "x", type_rules.same_shape),
+    **_elementwise("abs real imag", "x", type_rules.same_shape),
+    "convert": Kind("elementwise", "x", "approximate? exact?", type_rules.same_shape),  # `exact` if it never rounds
     **_elementwise("bitcast", "x", type_rules.bitcast, cost=0),
     **_elementwise("complex", "real imaginary", type_rules.same_shape),
     **_elementwise("is_finite", "x", type_rules.predicate),
@@ -119,6 +120,13 @@ KINDS: Mapping[str, Kind] = {
     "fold": _anchor("arrays* inits*", "combiner rank idempotent", type_rules.reduction, _REDUCTION),
     # `[batch, m, k]` times `[batch, k, n]`. Further pairs are lower parts of the two: see `passes.split_dots`.
     "dot": _anchor("lhs rhs lower_parts*", _PRODUCT, type_rules.product, _GEMM),
+    # A `dot` that reads each element of `rhs` once, from the `words` that hold it: see `graph.words`.
+    "streamed_dot": _anchor(
+        "lhs rhs",
+        f"{_PRODUCT} words",
+        type_rules.product,
+        Anchor("streamed_gemm", loops.gemm_loops, "results", 240, product_flops),
+    ),
     # `[m, k]` times `[groups, k, n]`, with the rows in groups of `sizes`; or times `[k, n]`, with the depth in groups.
     "grouped_dot": _anchor(
         "lhs rhs sizes",

@@ -23,6 +23,9 @@ def _operand_type(lhs: DType, rhs: DType, result: DType) -> DType:
         return lhs
     if lhs.is_float and rhs.is_float and max(lhs.bits, rhs.bits) <= 8 and result.bits <= 32:
         return BF16  # holds each of the small floats exactly
+    narrow, wide = sorted((lhs, rhs), key=lambda dtype: dtype.bits)
+    if narrow.bits <= 8 and (wide is BF16 or (wide is F16 and narrow.is_integer)) and result.bits <= 32:
+        return wide  # which holds the other exactly
     return max((arithmetic_type(x) for x in (result, lhs, rhs) if x.is_float), key=lambda dtype: dtype.bits)
 
 

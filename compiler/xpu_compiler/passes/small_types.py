@@ -6,7 +6,7 @@ Each takes a byte, with a short value in its low bits. Arithmetic is done in a w
 from collections.abc import Sequence
 
 from xpu_compiler.decompositions import small_floats
-from xpu_compiler.dtypes import F32, F64, I8, SIGNED, TUPLE, U8, DType
+from xpu_compiler.dtypes import BF16, F32, F64, I8, SIGNED, TUPLE, U8, DType
 from xpu_compiler.graph.builder import Builder
 from xpu_compiler.graph.expression import Expression
 from xpu_compiler.graph.node import Node, Region
@@ -61,6 +61,8 @@ def _lower(b: Builder, node: Node, operands: Sequence[Node]) -> Sequence[Node] |
         return (_low_bits(xs[0], dtype.bits).bitcast(dtype).node,)
     if node.op == "convert":
         result = _widened(xs[0])
+        if dtype is BF16 and result.dtype is F32:
+            return (b.add("convert", [result.node], dtype, node.shape, exact=True),)
     elif node.op in _ON_BITS:
         result = Expression(b, b.apply(node.op, *(_low_bits(x, dtype.bits).node for x in xs)))
         result = result - (8 - dtype.bits) if node.op == "count_leading_zeros" else result

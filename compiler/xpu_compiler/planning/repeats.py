@@ -29,6 +29,8 @@ def structure_of(group: Group, buffers: Mapping[Node, int]) -> Hashable:
                 indices[value] = len(indices)
                 return described
             return indices[value]
+        if isinstance(value, Group):
+            return describe(vars(value))
         if isinstance(value, dict):
             return tuple((describe(key), describe(item)) for key, item in value.items())
         if isinstance(value, tuple | list) and not isinstance(value, Var):

@@ -1,16 +1,20 @@
-"""Horizontal fusion: independent launches of one elementwise kernel, as an optimizer makes, become one launch."""
+"""Horizontal fusion: independent launches of one elementwise kernel, as an optimizer makes, become one launch.
+
+So do the updates of a cache and the work beside them, whatever their kernels. Elsewhere a kernel for each mixture would
+cost more to build than it saves.
+"""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from xpu_compiler.kernel import Kernel
-from xpu_compiler.program import Allocate, Command, Launch, Own, Pointer, Release, Scalar, Share
+from xpu_compiler.program import Allocate, Command, Launch, Own, Pointer, Release, Share
+from xpu_compiler.schedules.shared_launches import fits, merged_launch, mixed_launch, total_of
 from xpu_compiler.target import Target
 
 _WIDTHS = (4, 8)  # launches in one. Shorter runs are padded; longer ones would fill the registers with arguments.
 _LEAST_RUN = 3  # but a cache's keys and values are updated in pairs
+_MOST_MIXED = 4
 _MAX_HELD_BYTES = 64 << 20  # of temporaries that a merged launch keeps alive together
-_PROGRAM_ID = "tl.program_id(0)"
 
 
 def _buffers_of(command: Command) -> Sequence[int]:
@@ -18,6 +22,10 @@ def _buffers_of(command: Command) -> Sequence[int]:
         return command.targets + command.sources
     assert isinstance(command, Allocate | Own | Release)
     return [command.buffer, *([command.reuse] if isinstance(command, Allocate) and command.reuse is not None else [])]
+
+
+def _is_update(kernel: Kernel) -> bool:
+    return kernel.name.startswith("update")
 
 
 class _Window:
@@ -34,7 +42,7 @@ class _Window:
     def add(self, allocations: Sequence[Command], launch: Launch) -> bool:
         written = {buffer for command in allocations for buffer in _buffers_of(command)}
         touched = written | {x.buffer for x in launch.arguments if isinstance(x, Pointer)}
-        held = self._held_bytes + _total(
+        held = self._held_bytes + total_of(
             [x.nbytes for x in allocations if isinstance(x, Allocate) and x.result is None]
         )
         if self.launches and (written & self._touched or touched & self._written or held > _MAX_HELD_BYTES):
@@ -48,59 +56,22 @@ class _Window:
 
     def commands(self, target: Target) -> Iterator[Command]:
         yield from self.allocations
-        for kernel, launches in self.launches.items():
-            fitting = [x for x in _WIDTHS if 8 * x * (len(kernel.parameters) + 1) <= target.max_argument_bytes]
-            while fitting and len(launches) >= (2 if kernel.name.startswith("update") else _LEAST_RUN):
-                width = next((x for x in fitting if x >= len(launches)), fitting[-1])
-                yield _merged(launches[:width], width)
-                launches = launches[width:]
-            yield from launches
+        yield from self._mixed(target) or self._by_kernel(target)
         yield from self.releases
 
+    def _mixed(self, target: Target) -> list[Launch]:
+        launches = [launch for alike in self.launches.values() for launch in alike]
+        is_mixture = len(self.launches) > 1 and len(launches) <= _MOST_MIXED and any(map(_is_update, self.launches))
+        return [mixed] if is_mixture and (mixed := mixed_launch(launches, target)) else []
 
-def _choose(kernel: Kernel, low: int, high: int, indent: str) -> Iterator[str]:
-    """A binary search for the launch that this program belongs to."""
-    if high - low == 1:
-        yield from (f"{indent}{name} = {name}_{low}" for name in ("first", *(x.name for x in kernel.parameters)))
-        return
-    middle = (low + high) // 2
-    yield f"{indent}if program < first_{middle}:"
-    yield from _choose(kernel, low, middle, indent + "    ")
-    yield f"{indent}else:"
-    yield from _choose(kernel, middle, high, indent + "    ")
-
-
-def _wide_kernel(kernel: Kernel, width: int) -> Kernel:
-    first = replace(kernel.parameters[0], name="first", type="i32", divisibility=1)
-    parameters = [replace(x, name=f"{x.name}_{i}") for i in range(width) for x in (first, *kernel.parameters)]
-    name = f"{kernel.name}_x{width}"
-    body = kernel.source.replace(f"def {kernel.name}(", f"def {kernel.name}(number, ").replace(_PROGRAM_ID, "number")
-    lines = [
-        f"\n\n@triton.jit\ndef {name}({', '.join(x.name for x in parameters)}):",
-        f"    program = {_PROGRAM_ID}",
-        *_choose(kernel, 0, width, "    "),
-        f"    {kernel.name}(program - first, {', '.join(x.name for x in kernel.parameters)})\n",
-    ]
-    return replace(kernel, name=name, source=body + "\n".join(lines), parameters=tuple(parameters))
-
-
-def _total(values: Sequence[object]) -> int:
-    return sum(value for value in values if isinstance(value, int))
-
-
-def _merged(launches: Sequence[Launch], width: int) -> Launch:
-    counts = [launch.grid[0] for launch in launches]
-    padded = [*launches, *[launches[-1]] * (width - len(launches))]
-    arguments = [x for i, launch in enumerate(padded) for x in (Scalar(_total(counts[:i])), *launch.arguments)]
-    notes = [launch.note for launch in launches]
-    note = replace(
-        notes[0],
-        source_lines=tuple(dict.fromkeys(line for note in notes for line in note.source_lines)),
-        nbytes=_total([note.nbytes for note in notes]),
-        flops=_total([note.flops for note in notes]),
-        instructions=_total([note.instructions for note in notes]),
-    )
-    return Launch(_wide_kernel(launches[0].kernel, width), tuple(arguments), (_total(counts), 1, 1), note)
+    def _by_kernel(self, target: Target) -> Iterator[Launch]:
+        for kernel, launches in self.launches.items():
+            fitting = [x for x in _WIDTHS if fits(kernel, x, target)]
+            while fitting and len(launches) >= (2 if _is_update(kernel) else _LEAST_RUN):
+                width = next((x for x in fitting if x >= len(launches)), fitting[-1])
+                yield merged_launch(launches[:width], width)
+                launches = launches[width:]
+            yield from launches
 
 
 def _can_merge(launch: Launch, allocations: Sequence[Command]) -> bool:

@@ -76,18 +76,24 @@ def _reduction(job: Job) -> Sequence[Command]:
     return [_reduce(job, along_rows, row, column), down_columns]
 
 
-@schedule("gemm", family="plain")
-def _gemm(job: Job) -> Sequence[Command]:
+def _multiply(job: Job) -> Launch:
     w, shape = KernelWriter(job), (lanes_of(job.target),)
-    (node,), (k,), (batch, m, n) = job.group.anchors, job.group.inner, job.group.axes
+    (k,), (batch, m, n) = job.group.inner, job.group.axes
     programs = _bind_programs(w, (batch, m), n)
-    total = Sum(w, node.dtype, shape, compensated=True)
+    totals = {node: Sum(w, node.dtype, shape, compensated=True) for node in job.group.anchors}
     with w.loop("k", None, w.extent(k), 1) as at:
         w.bind(k, at, masked=False)
-        places = zip(node.operands, itertools.cycle(dot_positions(node, batch, m, n, k)))
-        factors = [elementwise.convert(w, w.value(*place), node.dtype) for place in places]
-        for left, right in part_pairs(len(factors) // 2):
-            total.add(elementwise.apply(w, "multiply", factors[2 * left], factors[2 * right + 1]))
-    w.define(node, total.value())
+        for node, total in totals.items():
+            places = zip(node.operands, itertools.cycle(dot_positions(node, batch, m, n, k)))
+            factors = [elementwise.convert(w, w.value(*place), node.dtype) for place in places]
+            for left, right in part_pairs(len(factors) // 2):
+                total.add(elementwise.apply(w, "multiply", factors[2 * left], factors[2 * right + 1]))
+    for node, total in totals.items():
+        w.define(node, total.value())
     w.store_outputs(job.group.outputs)
-    return [w.launch(programs, 1, shape[0], suffix="_plain")]
+    return w.launch(programs, 1, shape[0], suffix="_plain")
+
+
+@schedule("gemm", "streamed_gemm", family="plain")
+def _gemm(job: Job) -> Sequence[Command]:
+    return [_multiply(replace(job, group=group)) for group in job.group.siblings or [job.group]]

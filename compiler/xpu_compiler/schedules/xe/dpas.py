@@ -4,7 +4,7 @@ from xpu_compiler.codegen.job import Job
 from xpu_compiler.dtypes import DType
 from xpu_compiler.target import NARROW_DPAS_LANES
 
-_PRODUCTS = ("dot", "grouped_dot", "scores", "attention")
+_PRODUCTS = ("dot", "grouped_dot", "streamed_dot", "scores", "attention")
 
 
 def dpas_type(job: Job) -> DType | None:

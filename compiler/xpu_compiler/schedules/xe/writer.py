@@ -129,6 +129,10 @@ class BlockWriter(DpasWriter):
         tile = None if guards or self._in_prologue else self._load_block(pointer, dtype, offset, "load")
         return tile or super().load_at(pointer, dtype, offset, guards)
 
+    def load_for(self, use: Use, pointer: str, dtype: DType, offset: Index) -> Tile:
+        """`load_at`, for a tile that becomes an operand with no element moving."""
+        return self._load_block(pointer, dtype, offset, use) or super().load_at(pointer, dtype, offset)
+
     def store_at(self, pointer: str, offset: Index, value: Tile, guards: Masks = ()) -> None:
         found = None if guards or self._loops else self._matrix(self.resolve(offset), value.dtype, "store")
         if found is None:

@@ -28,7 +28,7 @@ from xpu_compiler.errors import CompileError
 from xpu_compiler.kernel import REPORT, Kernel
 from xpu_compiler.target import Target
 from xpu_compiler.toolchain.llvm import assertions as llvm_assertions
-from xpu_compiler.toolchain.llvm import cpu_prefetch, cpu_strides, math_library
+from xpu_compiler.toolchain.llvm import cpu_prefetch, cpu_strides, math_library, plain_loads
 from xpu_compiler.toolchain.llvm import rewrites as llvm_rewrites
 from xpu_compiler.toolchain.messages import Binary, Reply, Request
 from xpu_compiler.toolchain.triton import assertions, known_scalars, transposed_prefetches
@@ -281,9 +281,11 @@ class _Linker:
         self.called = {name for name in declared if name.startswith(_LIBDEVICE_PREFIXES)}
         ours = set(filter(math_library.defines, self.called))
         markers = [name for name in declared if name.startswith(llvm_assertions.MARKER)]
-        if ours or markers:
+        loads = [name for name in declared if name.startswith(plain_loads.MARKER)]
+        if ours or markers or loads:
             with tempfile.NamedTemporaryFile("w", suffix=".ll") as file:
                 file.write(llvm_assertions.module_text(markers) + math_library.module_text(ours, self._target))
+                file.write(plain_loads.module_text(loads))
                 file.flush()
                 _link_libraries(module, [file.name])
         if self.called - ours:
