@@ -107,7 +107,7 @@ def test_a_tile_is_no_wider_than_the_channels():
 
 def test_what_many_rolled_pieces_share_is_computed_once():
     *_, stacking = launches(streamed, *types([(256, 128, 9)]), target="cpu")
-    assert "power" not in stacking.note.ops and "multiply" not in stacking.note.ops
+    assert "exponential" not in stacking.note.ops
 
 
 def test_nine_values_a_cell(device):
@@ -125,5 +125,5 @@ def test_a_reductions_rival(device, monkeypatch, shape, axis):
 
 @pytest.mark.parametrize(("rows", "is_raced"), [(6, False), (600, True)])
 def test_only_large_reductions_have_a_rival(rows, is_raced):
-    program = compiled(lambda x: jnp.tanh(x).sum(0), *types([(rows, 30_000)]))
+    program = compiled(lambda x: jnp.tanh(x).sum(1), *types([(rows, 100_000)]))
     assert any(isinstance(command, Candidates) for command in program.commands) == is_raced

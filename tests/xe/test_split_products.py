@@ -9,6 +9,7 @@ from tests.reference import differences, normal, run, run_on_cpu, whole_numbers
 from tests.xe import emulated
 from tests.xe.emulated import array_type, launches_of, program_for, slow
 from xpu_compiler.passes import split_dots
+from xpu_compiler.schedules.xe import copies
 
 
 @pytest.fixture(params=["bmg", slow("dg2"), slow("cuda")])
@@ -80,3 +81,12 @@ def test_an_algorithm_names_its_parts(algorithm, parts):
     x = array_type(2048, 2048, dtype="float32")
     program = program_for("bmg", lambda a, b: jnp.dot(a, b, precision=algorithm), x, x)
     assert launches_of(program)[-1].kernel.source.count("tl.dot(") == parts * (parts + 1) // 2
+
+
+@pytest.mark.parametrize("rows", [130, slow(40)])
+def test_each_part_has_its_own_tiled_copy_on_arc_a(monkeypatch, rows):
+    monkeypatch.setattr(split_dots, "_gains", lambda *_: 1)
+    monkeypatch.setattr(copies, "_LEAST_WORK", 0)
+    a, b = normal((rows, 40)), normal((40, 128), seed=1)
+    assert "gemm_left" in [x.kernel.name for x in launches_of(program_for("dg2", jnp.matmul, a, b))]
+    assert relative_error(emulated.run("dg2", jnp.matmul, a, b)[0][0], a, b) < 2e-7

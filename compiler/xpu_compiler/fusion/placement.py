@@ -161,7 +161,10 @@ class _Placer:
         return sizes.typical(cost.time_of(self.target, dividing) - launch) > 0
 
     def place_inlined(self, node: Node, users: Users) -> None:
-        is_repeated = sum(_share_read(user, node, users) for user in users[node]) > 1.001
+        shares = {user: _share_read(user, node, users) for user in users[node]}
+        is_repeated = sum(shares.values()) > 1.001
+        # Users at one position may share a kernel, and the value with it. Views each ask for another position.
+        repeats = max(sum(share for user, share in shares.items() if user.op == "view") - 1, 1)
         broadcasts = node.op in ("view", "gather") and typical_count(node) > 1.5 * typical_count(node.operands[0])
         if broadcasts and self.tree(node.operands[0]).cost > self._most_broadcast_cost:
             self.store_source(node.operands[0], "it is costly, and is broadcast")
@@ -172,7 +175,7 @@ class _Placer:
             self.store(node, "its expression reached the size limit")
         elif node.op == "convert" and node in self.epilogues and node.dtype.bits < node.operands[0].dtype.bits:
             self.store(node, "it is a product's result")
-        elif is_repeated and tree.cost > self._most_repeated_cost:
+        elif is_repeated and repeats * tree.cost > self._most_repeated_cost:
             self.store_source(node, "it is costly, and has several users")
         elif is_repeated and tree.cost and _is_compact(node, tree) and not _is_negligible(node, tree):
             self.store_source(node, "it has several users, and is smaller than what it is made from")

@@ -1,6 +1,6 @@
 """Copies a gemm's operand into a layout that DPAS loads quickly, where the product reads it often enough to gain.
 
-With 2D block I/O that is a matrix with aligned rows. On Arc A it is a *tiled* one: see `toolchain/xe.py`.
+With 2D block I/O that is a matrix with aligned rows. On Arc A it is a *tiled* one: see `toolchain/triton/xe.py`.
 """
 
 import math

@@ -16,7 +16,7 @@ class _Dots:
         depth, self.total, mangled_total = (32, _WORDS, "S_") if packed == "i8" else (16, _FLOATS, "Dv8_f")
         name = f"intel_sub_group_{packed}_{packed}_matrix_mad_k{depth}"
         self.built_in = f"@_Z{len(name)}{name}Dv8_iS_{mangled_total}"
-        self.tiled = {side for _, side, _ in _TILED_BASE.findall(llir)}
+        self.tiled = {marker: side for marker, side, _ in _TILED_BASE.findall(llir)}
         self.phis: dict[str, str] = {}  # new ones, by the old one that each goes beside
         self._definitions = dict(re.findall(r"^  (%\S+) = (.*)", llir, re.MULTILINE))
         self._reads: dict[tuple[str, str], str] = {}
@@ -33,8 +33,20 @@ class _Dots:
             f"  {result} = bitcast {total} {stem} to {_FLOATS}"
         )
 
+    def _matrix_of(self, side: str, value: str) -> str | None:
+        """The marker that a tiled operand's offsets come from. A product in parts has several on each side."""
+        pending = [value.split()[-1]] if side in self.tiled.values() else []
+        seen = set(pending)
+        while pending:
+            if self.tiled.get(name := pending.pop()) == side:
+                return name
+            sources = [x for x in re.findall(r"%[\w.]+", self._definitions.get(name, "")) if x not in seen]
+            seen.update(sources)
+            pending += sources
+        return None
+
     def _operand(self, name: str, side: str, value: str) -> str:
-        if side not in self.tiled:
+        if not (marker := self._matrix_of(side, value)):
             return f"  {name} = bitcast {value} to {_WORDS}\n"
         first = self._reads.setdefault((side, value), name)
         if first != name:
@@ -43,7 +55,7 @@ class _Dots:
             f"  {name}.first = extractelement {value}, i32 0\n"
             f"  {name}.bits = bitcast float {name}.first to i32\n"
             f"  {name}.offset = zext i32 {name}.bits to i64\n"
-            f"  {name}.block = getelementptr i32, ptr addrspace(1) %tiled.{side}, i64 {name}.offset\n"
+            f"  {name}.block = getelementptr i32, ptr addrspace(1) %tiled.{marker[1:]}, i64 {name}.offset\n"
             f"  {name} = call spir_func {_WORDS} {_BLOCK_READ}(ptr addrspace(1) {name}.block)\n"
         )
 
@@ -88,6 +100,8 @@ def _retype(llir: str) -> str:
     llir = re.sub(rf"^  (%\S+) = .*{_TF32_DOT}\((.*)\).*", dots.retype, llir, flags=re.MULTILINE)
     llir = re.sub(r"^  (%\S+) = phi ", lambda phi: dots.phis.get(phi[1], "") + phi[0], llir, flags=re.MULTILINE)
     llir = re.sub(r"= .*call .*@xpu_packed_\w+\((.*)\).*", r"= bitcast \1 to float", llir)
-    llir = _TILED_BASE.sub(r"  \1 = add i32 0, 0\n  %tiled.\2 = inttoptr \3 to ptr addrspace(1)", llir)
+    llir = _TILED_BASE.sub(
+        lambda x: f"  {x[1]} = add i32 0, 0\n  %tiled.{x[1][1:]} = inttoptr {x[3]} to ptr addrspace(1)", llir
+    )
     llir += f"declare spir_func {dots.total} {dots.built_in}({_WORDS}, {_WORDS}, {dots.total}) convergent\n"
     return llir + (f"declare spir_func {_WORDS} {_BLOCK_READ}(ptr addrspace(1)) convergent\n" if dots.tiled else "")
