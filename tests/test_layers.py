@@ -17,7 +17,7 @@ LAYERS = (
     ("codegen",),
     ("fusion",),
     ("frontend", "passes"),
-    ("decompositions",),
+    ("decompositions", "lanes"),
     ("cost",),
     ("graph", "toolchain"),
 )

@@ -28,6 +28,7 @@ class Rates:
     launch_ns: float = 4000
     latency_ns: float = 700  # of a load that misses the caches
     lanes: int = 1024  # that it keeps under way at once
+    instruction_ns: float = 2  # where a single warp runs, each waiting for earlier ones
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,9 @@ _XE_HPG = Target(
 RIG = Target(
     "cuda",
     backend="cuda",
-    rates=Rates(bytes=22, instructions=220, matrix_flops=5300, launch_ns=2000, latency_ns=600, lanes=2048),
+    rates=Rates(
+        bytes=22, instructions=220, matrix_flops=5300, launch_ns=2000, latency_ns=600, lanes=2048, instruction_ns=1
+    ),
     register_bytes=256,
     has_bf16_conversions=True,
 )
@@ -127,7 +130,7 @@ TARGETS: dict[str, Target] = {
             sub_group_sizes=(4, 8, 16, 32, 64),
             max_work_group_size=8192,
             max_sub_groups=2048,
-            rates=Rates(bytes=8, instructions=48, launch_ns=1500, latency_ns=0, lanes=16),
+            rates=Rates(bytes=8, instructions=48, launch_ns=1500, latency_ns=0, lanes=16, instruction_ns=0.4),
             has_fp64=True,
             max_allocation_bytes=1 << 40,
             max_argument_bytes=3840,

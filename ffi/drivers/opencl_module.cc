@@ -1,5 +1,6 @@
 // OpenCL programs and kernels.
 #include <array>
+#include <cstring>
 
 #include "ffi/drivers/opencl.h"
 
@@ -8,6 +9,18 @@ namespace {
 
 // The emulator's built-ins come with this kernel, which tells them where to report a fault.
 constexpr const char* kAttachKernel = "emulator_attach";
+
+// SPIR-V has a header of five words, and then declares its capabilities in two words each.
+bool uses_sub_groups(std::string_view code) {
+  constexpr uint32_t kOpCapability = 2 << 16 | 17, kFirstGroupNonUniform = 61, kLastGroupNonUniform = 68;
+  std::array<uint32_t, 2> words;
+  for (size_t at = 5 * sizeof(uint32_t); at + sizeof(words) <= code.size(); at += sizeof(words)) {
+    std::memcpy(words.data(), code.data() + at, sizeof(words));
+    if (words[0] != kOpCapability) break;
+    if (words[1] >= kFirstGroupNonUniform && words[1] <= kLastGroupNonUniform) return true;
+  }
+  return false;
+}
 
 class OpenClModule : public Module {
  public:
@@ -43,6 +56,7 @@ class OpenClModule : public Module {
     Program program = is_native ? from_binary(source.code) : from_spirv(source.code);
     if (is_native || source.linked_source.empty()) {
       check_build(api.clBuildProgram(program.get(), 1, &context_.device, flags, nullptr, nullptr), program);
+      if (!is_native && !context_.info.is_gpu) check_sub_groups(source.code, program);
       return program;
     }
     Program library = from_source(source.linked_source);
@@ -95,6 +109,14 @@ class OpenClModule : public Module {
     if (program) log = query_text(context_.api.clGetProgramBuildInfo, program.get(), context_.device, kProgramBuildLog);
     throw Error(ErrorCode::kInternal,
                 "The OpenCL driver's build failed with error " + std::to_string(status) + ":\n" + log);
+  }
+
+  // The CPU runtime runs a kernel that it cannot vectorise one lane at a time, and silently lets each see only itself.
+  void check_sub_groups(std::string_view code, const Program& program) const {
+    if (!uses_sub_groups(code)) return;
+    std::string log = query_text(context_.api.clGetProgramBuildInfo, program.get(), context_.device, kProgramBuildLog);
+    if (log.find("\" was not vectorized") == std::string::npos) return;
+    throw Error(ErrorCode::kInternal, "Intel's CPU runtime could not vectorise it, and would compute it wrongly.");
   }
 
   void attach_emulator() const {

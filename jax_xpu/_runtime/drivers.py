@@ -24,6 +24,8 @@ _CPU_OPTIONS_VARIABLE = "CL_CONFIG_LLVM_OPTIONS"
 _FAULTY_CPU_PASSES = (
     "sycl-kernel-reduce-cross-barrier-values",  # crashes the process on some kernels with barriers
     "simple-loop-unswitch",  # after it, loops are vectorised wrongly
+    "jump-threading",  # after it, and after the next, some nested loops cannot be vectorised
+    "dfa-jump-threading",
     "sycl-kernel-wg-loop-bound",  # never ends on some tests of a lane's number
 )
 _CPU_OPTIONS = f"-opt-disable={','.join(_FAULTY_CPU_PASSES)} -opt-bisect-verbose=false"

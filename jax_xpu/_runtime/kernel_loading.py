@@ -10,7 +10,7 @@ from jax_xpu._runtime import drivers, emulator
 from jax_xpu._runtime.device_list import Device
 from jax_xpu._runtime.parallel import parallel_map
 from jax_xpu._settings import settings
-from xpu_compiler.errors import CompileError
+from xpu_compiler.errors import BuildError, CompileError
 from xpu_compiler.kernel import Kernel, Parameter
 from xpu_compiler.launch_limits import with_more_registers
 from xpu_compiler.toolchain.build import Binary, Builder
@@ -75,7 +75,9 @@ def _load(device: Device, kernel: Kernel, binary: Binary) -> _native.Kernel:
     try:
         loaded = load(code=binary.code, is_native=False)
     except _native.Error as error:
-        raise CompileError(f"Could not load kernel {kernel.name!r} on {device.name}. {error}") from None
+        message = f"Could not load kernel {kernel.name!r} on {device.name}. {error}"
+        # A loop can still run as ordinary kernels.
+        raise BuildError(message, kernel) if kernel.workload == "loop" else CompileError(message) from None
     if native := loaded.native_binary():
         cache.put(key, native)
     return loaded

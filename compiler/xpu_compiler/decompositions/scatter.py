@@ -19,11 +19,13 @@ def scatter(
     colliding_rank: int = 0,
     granule: Size = 1,
     atomic: str | None = None,
+    dimensions: tuple[tuple[int, ...], tuple[int, ...]] | None = None,
 ) -> list[Node]:
     """Combines `updates[row..., window...]` into the targets, at `slots[row...] * granule + sum(window * strides)`.
 
     A negative slot drops its window. Slots may repeat only along their last `colliding_rank` axes, and are applied in
-    order. With `atomic`, the combiner is that atomic operation.
+    order. With `atomic`, the combiner is that atomic operation. `dimensions` are those of the targets that the leading
+    axes of the slots, and the axes of a window, run along from 0.
     """
     parts = split_complex(b, targets)
     results = b.add_tuple(
@@ -36,5 +38,6 @@ def scatter(
         colliding_rank=colliding_rank,
         granule=granule,
         atomic=atomic,
+        dimensions=dimensions,
     )
     return join_complex(b, results, [x.dtype for x in targets])

@@ -144,7 +144,7 @@ KINDS: Mapping[str, Kind] = {
     "update": _anchor("x values starts*", "in_place", type_rules.update, Anchor("update", loops.update_loops)),
     "scatter": _anchor(  # see `decompositions.scatter`
         "targets* slots updates*",
-        "combiner in_place strides colliding_rank granule atomic",
+        "combiner in_place strides colliding_rank granule atomic dimensions",
         type_rules.scatter,
         Anchor("scatter", loops.scatter_loops),
     ),
@@ -165,6 +165,7 @@ KINDS: Mapping[str, Kind] = {
     "case": _opaque("captured*", "index branches", type_rules.case),
     "while": _opaque("inits* captured*", "condition body", type_rules.while_loop),
     "repeat": _opaque("inits* captured*", "body counter trips", type_rules.repeat),
+    "lanes": _opaque("targets* inputs*", "program in_place"),  # see `passes.lanes`
 }
 
 

@@ -4,26 +4,16 @@ No later compiler does this for us: Intel's never would, and NVIDIA's would also
 which then see another value.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 
-from xpu_compiler.dtypes import F32, F64
 from xpu_compiler.graph.builder import Builder
+from xpu_compiler.graph.contraction import product_sides
 from xpu_compiler.graph.node import Node, Region
 from xpu_compiler.graph.rewrite import Rule
 
 
 def contract(region: Region) -> Rule | None:
-    nodes = region.nodes()
-    readers = Counter(operand for node in nodes for operand in node.operands) + Counter(region.outputs)
-    sides = {}
-    for node in nodes:
-        if node.op in ("add", "subtract") and node.dtype in (F32, F64):
-            products = [side for side, x in enumerate(node.operands) if x.op == "multiply"]
-            # With two, rounding only one would keep `a * b - b * a` from being 0.
-            is_symmetric = len(products) == 2
-            if lone := [side for side in products if readers[node.operands[side]] == 1 and not is_symmetric]:
-                sides[node] = lone[0]
+    sides = product_sides(region)
 
     def join(b: Builder, node: Node, operands: Sequence[Node]) -> Sequence[Node] | None:
         side = sides.get(node)

@@ -102,4 +102,5 @@ def _scatter(op: Op) -> Sequence[Node]:
         strides=tuple(strides[d] for d in whole),
         colliding_rank=0 if unique else len(row_axes) - len(batch_axis),
         granule=sizes.product(shape[slot_rank:]),
+        dimensions=(tuple(batch_axis), tuple(whole)),
     )

@@ -192,7 +192,7 @@ def _needless_passes(kernel: Kernel, target: Target) -> list[tuple[Any, str]]:
         return []
     passes = []
     # Its cost is cubic in a kernel's length, and these kernels leave it no layout to choose.
-    if target.family == "cpu" or kernel.workload in ("fft", "linalg"):
+    if target.family == "cpu" or kernel.workload in ("fft", "linalg", "loop"):
         owner = libtriton.intel if _IS_3_3 and target.backend == "spirv" else libtriton
         passes.append((owner.passes.ttgpuir, "add_coalesce"))
     # For a gather from a vector, it gives every warp the whole vector. Later versions leave those alone.
@@ -259,7 +259,7 @@ def _visit_loops_once(generator: Any, statements: Any) -> None:
     Reading that from the syntax skips its check that loops keep their variables' types, so users' kernels do not.
     """
     loop = generator.scf_stack[-1] if generator.scf_stack else None
-    if isinstance(loop, ast.For) and statements is loop.body:
+    if isinstance(loop, ast.For | ast.While) and statements is loop.body:
         vars(loop)["is_trial"] = is_trial = not vars(loop).get("is_trial")
         if is_trial:
             names = (node for line in statements for node in ast.walk(line) if isinstance(node, ast.Name))

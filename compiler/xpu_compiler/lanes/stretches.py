@@ -1,0 +1,183 @@
+"""Chooses the nodes that become one lane program: a loop, or a run of work on a batch of small matrices."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from xpu_compiler import cost, sizes
+from xpu_compiler.dtypes import F32, F64
+from xpu_compiler.graph.contraction import product_sides
+from xpu_compiler.graph.kinds import KINDS, cost_of, role_of
+from xpu_compiler.graph.loops import dot_extents
+from xpu_compiler.graph.node import Node, Region, all_nodes, regions_of, typical_count, users_of
+from xpu_compiler.lanes import timing
+from xpu_compiler.lanes.arrays import MOST_ELEMENTS
+from xpu_compiler.lanes.axes import Axes, Axis, extent_of
+from xpu_compiler.lanes.program import Unsuitable
+from xpu_compiler.lanes.scalarise import FREE, Scalarised, Stretch, is_unrolled, scalarise
+from xpu_compiler.target import Target
+
+_LOOPS = ("while", "repeat")
+_IN_LANES = frozenset({"reduce", "fold", "dot", "update", "scatter", "scan", "barrier", "case", "read_sizes", *_LOOPS})
+_LONGEST_SIDE = 16  # of a small matrix
+_MOST_MULTIPLICATIONS = 1024  # of a small product
+_LEAST_BATCH = 256  # of small products
+_MOST_SEARCHED = 2000
+_MOST_LEADING = 24
+_LAUNCHES_IN_A_WAIT = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Joined:
+    """Nodes that have become one. Their views stay too, in case others read them."""
+
+    members: Sequence[Node]
+    scalarised: Scalarised
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return (*self.scalarised.targets, *self.scalarised.inputs)
+
+    @property
+    def values(self) -> Sequence[Node]:
+        return self.scalarised.outputs
+
+
+Step = Node | Joined
+
+
+def _is_small_product(node: Node) -> bool:
+    if node.op != "dot" or node.operands[0].dtype not in (F32, F64):
+        return False
+    batch, *sides = dot_extents(node)
+    longest = [sizes.bounds(side)[1] for side in sides]
+    is_small = max(longest) <= _LONGEST_SIDE and math.prod(longest) <= _MOST_MULTIPLICATIONS
+    return is_small and sizes.typical(batch) >= _LEAST_BATCH
+
+
+def is_seed(node: Node) -> bool:
+    return (node.op in _LOOPS and bool(node.values)) or _is_small_product(node)
+
+
+def _has_lane_form(node: Node) -> bool:
+    nodes = [node, *(x for region in regions_of(node) for x in all_nodes(region))]
+    return all(x.op in _IN_LANES or role_of(x) not in ("anchor", "opaque", "product") for x in nodes)
+
+
+def _ordinary_time(nodes: Sequence[Node], target: Target) -> int:
+    """Roughly, as kernels of their own: one for the elementwise work, and one for every second anchor."""
+    time, anchors, nbytes, instructions = 0, 0, 0, 0
+    wait = sizes.typical(cost.time_of(target, cost.Work(launches=_LAUNCHES_IN_A_WAIT)))
+    for node in nodes:
+        regions = [] if role_of(node) == "anchor" else list(regions_of(node))
+        inner = sum(_ordinary_time(region.nodes(), target) for region in regions)
+        if node.op in _LOOPS:
+            moved = sum(sizes.typical(x.nbytes) for x in node.attrs["body"].outputs if x.op not in ("update", "result"))
+            inner += sizes.typical(cost.time_of(target, cost.Work(2 * moved, launches=0)))
+            trips = sizes.typical(node.attrs.get("trips", timing.ASSUMED_TRIPS))
+            time += trips * (inner + wait * (node.op == "while"))
+        elif node.op in ("case", "read_sizes"):
+            time += inner or wait
+        elif anchor := KINDS[node.op].anchor:
+            anchors += 1
+            nbytes += sum(
+                sizes.typical(x.nbytes) for x in node.operands[node.attrs.get("in_place", 0) :] if x.op not in FREE
+            )
+            instructions += 2 * sizes.typical(anchor.flops(node))
+        elif role_of(node) in ("elementwise", "layout"):
+            instructions += typical_count(node) * cost_of(node)
+    return time + sizes.typical(cost.time_of(target, cost.Work(nbytes, instructions, launches=1 + anchors // 2)))
+
+
+class Finder:
+    """Finds the lane programs of one region."""
+
+    def __init__(self, region: Region, target: Target, width: int) -> None:
+        self._users, self._outputs = users_of(region.nodes()), set(region.outputs)
+        self._target, self._width, self._sides = target, width, product_sides(region)
+        self._taken: set[Node] = set()  # what the programs so far compute
+
+    def join(self, seed: Node, later: Sequence[Step]) -> Joined | None:
+        """`later` are the steps after the seed."""
+        for stretch in self._proposals(seed, later) if _has_lane_form(seed) else ():
+            with contextlib.suppress(Unsuitable):
+                result = scalarise(stretch, self._width)
+                time = sizes.typical(timing.time_of(result.program, self._target))
+                if seed.op == "dot" or time < _ordinary_time(stretch.members, self._target):
+                    members = [x for x in stretch.members if x.op != "view" or x in result.outputs]
+                    self._taken.update(x for node in members for x in node.values)
+                    return Joined(members, result)
+        return None
+
+    def _proposals(self, seed: Node, later: Sequence[Step]) -> Iterator[Stretch]:
+        """The most ambitious first."""
+        axes = Axes().extended(seed)
+        batch = axes.batch_of(seed.values)
+        if seed.op == "dot" or is_unrolled(seed, axes, batch):
+            long = [axis for axis in batch if sizes.typical(extent_of(axis)) > _LONGEST_SIDE]
+            grown = self._grown(seed, axes, long, later)
+            while grown:
+                members, wider = [node for node, _ in grown], grown[-1][1]
+                yield self._stretch(members, wider, wider.batch_of(seed.values), True)
+                grown = grown[: len(grown) // 2] if len(grown) > 16 else grown[: min(len(grown) - 1, 1)]
+        if seed.op in _LOOPS:
+            for lanes in (batch, []) if batch else ([],):
+                yield self._stretch([seed], axes, lanes, False)
+            if any(x.op == "repeat" for x in (seed, *all_nodes(seed.attrs["body"]))):
+                yield self._stretch([seed], axes, batch, False)._replace(may_unroll=False)
+
+    def _grown(self, seed: Node, axes: Axes, long: Sequence[Axis], later: Sequence[Step]) -> list[tuple[Node, Axes]]:
+        """The seed and the nodes that may follow it into its kernel, each with the axes up to it."""
+        grown, inside, waiting = [(seed, axes)], set(seed.values), set[Node]()
+        for step in later[:_MOST_SEARCHED]:
+            if inside.isdisjoint(step.operands) and waiting.isdisjoint(step.operands):
+                continue
+            if isinstance(step, Node) and waiting.isdisjoint(step.operands) and (wider := _with(axes, step, long)):
+                grown.append((step, axes := wider))
+                inside.update(step.values)
+            elif isinstance(step, Node) and (step.attrs.get("effect") or any(x.effects for x in regions_of(step))):
+                break  # it must keep its place among the other effects
+            else:
+                waiting.update(step.values)
+        return grown
+
+    def _stretch(self, members: Sequence[Node], axes: Axes, batch: Sequence[Axis], is_grown: bool) -> Stretch:
+        return Stretch(members, self._leading(members, is_grown), self._needed(members), axes, batch, self._sides)
+
+    def _leading(self, members: Sequence[Node], with_arithmetic: bool) -> list[Node]:
+        """Cheap work on the operands, which would otherwise be a pass over memory. Other readers compute it again."""
+        found, own = dict[Node, None](), {x for node in members for x in node.values}
+        pending, room = [x for node in members for x in node.operands], _MOST_LEADING * with_arithmetic
+        for node in pending:  # it grows
+            if node in own or node in found or node in self._taken:
+                continue
+            is_cheap = role_of(node) == "elementwise" and cost_of(node) <= KINDS["divide"].cost and room > 0
+            is_cheap = is_cheap and node not in self._sides  # its product might be left outside, and so be rounded
+            if node.op in FREE or (is_cheap and typical_count(node) <= max(map(typical_count, own))):
+                found[node], room = None, room - is_cheap
+                pending += node.operands
+        return sorted(found, key=lambda node: node.id)
+
+    def _needed(self, members: Sequence[Node]) -> list[Node]:
+        """The values that others read. A broadcast is left to its readers."""
+        inside, needed = set(members), []
+        for x in (x for node in reversed(members) for x in node.values):
+            if x in self._outputs or not inside.issuperset(self._users[x]):
+                if x.op == "view" and typical_count(x) > typical_count(x.operands[0]):
+                    inside.remove(x)
+                else:
+                    needed.append(x)
+        return needed[::-1]
+
+
+def _with(axes: Axes, node: Node, long: Sequence[Axis]) -> Axes | None:
+    """The axes with `node` too, if that works on small arrays, and on each element of the batch alone."""
+    if not node.values or not _has_lane_form(node):
+        return None
+    wider = axes.extended(node)
+    if not wider.are_independent(long) or (node.op in _LOOPS and not is_unrolled(node, wider, long)):
+        return None
+    if any(sizes.bounds(wider.count_in_lane(x, long))[1] > MOST_ELEMENTS for x in node.values):
+        return None
+    return None if node.op == "dot" and sizes.bounds(dot_extents(node)[3])[1] > MOST_ELEMENTS else wider

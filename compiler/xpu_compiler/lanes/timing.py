@@ -1,0 +1,87 @@
+"""How long a lane program takes, and so whether it must run in slices."""
+
+from collections.abc import Iterable
+
+from xpu_compiler import cost, sizes
+from xpu_compiler.graph.kinds import KINDS
+from xpu_compiler.lanes.program import LaneProgram, Loop, Step, Store, walk
+from xpu_compiler.sizes import Size
+from xpu_compiler.target import Target
+
+ASSUMED_TRIPS = 16  # of a loop that data ends
+_ACCESS_COST = 2
+_WAITING_COST = 32  # of an access, where it is safer to overrate it
+_SLICE_NS = 20_000_000  # far below what makes a driver reset the GPU, and far above a launch
+_MOST_BRIEF_WORK = 1 << 15
+
+
+def work_of(steps: Iterable[Step], access_cost: int = _ACCESS_COST) -> Size:
+    """Instructions for one lane, roughly."""
+    total: Size = 0
+    for step in steps:
+        if isinstance(step, Loop):
+            trips = ASSUMED_TRIPS if step.trips is None else step.trips
+            total = total + trips * (1 + work_of(step.body.steps, access_cost))
+        elif isinstance(step, Store) or step.op in ("load", "across"):
+            total = total + access_cost
+        elif step.operands:
+            total = total + KINDS[step.op if step.op in KINDS else "divide"].cost
+    return total
+
+
+def flops_of(steps: Iterable[Step]) -> Size:
+    """For one lane. A loop that data ends counts once."""
+    return sum(
+        (1 if x.trips is None else x.trips) * flops_of(x.body.steps)
+        if isinstance(x, Loop)
+        else int(x.dtype.is_float and x.op in KINDS and bool(x.operands)) * (1 + (x.op == "fma"))
+        for x in steps
+        if not isinstance(x, Store)
+    )
+
+
+def steps_of(work: Size, target: Target) -> Size:
+    """One lane's instructions follow each other. This gives their time as so many waits for memory."""
+    return work * round(1000 * target.rates.instruction_ns) // max(round(1000 * target.rates.latency_ns), 1)
+
+
+def time_of(program: LaneProgram, target: Target) -> Size:
+    """In picoseconds. With few lanes the chip is idle, and what counts is the time of one."""
+    work = work_of(program.root.steps)
+    shared = cost.time_of(target, cost.Work(instructions=work * sizes.round_up(program.lanes or 1, program.width)))
+    return sizes.maximum(shared, work * round(1000 * target.rates.instruction_ns))
+
+
+def _bounded_work(steps: Iterable[Step]) -> int | None:
+    steps = list(steps)
+    if any(isinstance(x, Loop) and not isinstance(x.trips, int) for x in walk(steps)):
+        return None
+    return sizes.typical(work_of(steps, _WAITING_COST))
+
+
+def is_brief(loop: Loop) -> bool:
+    """Whether a slice need never end inside it."""
+    if not loop.continues:
+        return all(is_brief(x) for x in loop.body.steps if isinstance(x, Loop))
+    work = _bounded_work([loop])
+    return work is not None and work <= _MOST_BRIEF_WORK
+
+
+def fuel_of(loop: Loop) -> int:
+    """What one trip spends, without its long loops, which count for themselves."""
+    own = [x for x in loop.body.steps if not isinstance(x, Loop) or is_brief(x)]
+    return 8 + sizes.typical(work_of(own, _WAITING_COST))
+
+
+def fuel_for(program: LaneProgram, target: Target) -> Size:
+    """What each lane may spend in one slice."""
+    rates, lanes = target.rates, sizes.maximum(sizes.round_up(program.lanes or 1, program.width), 1)
+    alone = round(_SLICE_NS / rates.instruction_ns)
+    return sizes.minimum(alone, round(_SLICE_NS * rates.instructions * target.compute_units) // lanes)
+
+
+def needs_slices(program: LaneProgram, target: Target) -> bool:
+    if all(is_brief(x) for x in program.root.steps if isinstance(x, Loop)):
+        return False
+    work = _bounded_work(program.root.steps)
+    return work is None or sizes.bounds(fuel_for(program, target))[0] < work

@@ -1,0 +1,59 @@
+"""Turns loops with a small state, and work on batches of small matrices, into `lanes` nodes: one kernel each."""
+
+from collections.abc import Sequence
+
+from xpu_compiler.graph.builder import Builder, Symbols
+from xpu_compiler.graph.kinds import role_of
+from xpu_compiler.graph.node import Node, Region, all_nodes
+from xpu_compiler.graph.rewrite import map_regions, remake
+from xpu_compiler.lanes.stretches import Finder, Joined, Step, is_seed
+from xpu_compiler.target import Target
+
+
+def _with_joined(steps: Sequence[Step], joined: Joined) -> list[Step]:
+    """It takes the place of its last member, and what reads its values moves behind it."""
+    members, made = set(joined.members), {x for node in joined.members for x in node.values}
+    end = steps.index(joined.members[-1]) + 1
+    before: list[Step] = []
+    after: list[Step] = []
+    for step in (x for x in steps[:end] if x not in members):
+        if made.isdisjoint(step.operands):
+            before.append(step)
+        else:
+            after.append(step)
+            made.update(step.values)
+    return [*before, joined, *after, *steps[end:]]
+
+
+def _steps(region: Region, target: Target, width: int) -> list[Step]:
+    finder, number = Finder(region, target, width), 0
+    steps: list[Step] = [node for node in region.nodes() if node.op not in ("parameter", "result")]
+    while number < len(steps):
+        step = steps[number]
+        if isinstance(step, Node) and is_seed(step) and (joined := finder.join(step, steps[number + 1 :])):
+            steps[number:] = _with_joined(steps[number:], joined)
+        else:
+            number += 1
+    return steps
+
+
+def join_in_lanes(region: Region, symbols: Symbols, target: Target, width: int) -> Region:
+    """Outer loops are tried first. `width` is the number of lanes in a warp."""
+    if not any(map(is_seed, all_nodes(region))):
+        return region
+    b = Builder(symbols)
+    rebuilt = {x: b.parameter(x.dtype, x.shape) for x in region.parameters}
+    for step in _steps(region, target, width):
+        if not all(x in rebuilt for x in step.operands):
+            continue  # a view that only a lane program read
+        operands = [rebuilt[x] for x in step.operands]
+        if isinstance(step, Joined):
+            b.origin, (program, outputs, targets, _) = step.members[0].origin, step.scalarised
+            types = [(x.dtype, x.shape) for x in outputs]
+            values: Sequence[Node] = b.add_tuple("lanes", operands, types, program=program, in_place=len(targets))
+        else:
+            b.origin, is_control = step.origin, role_of(step) == "opaque"
+            inner = map_regions(step, lambda x: join_in_lanes(x, symbols, target, width)) if is_control else {}
+            values = remake(b, step, operands, **inner)
+        rebuilt.update(zip(step.values, values, strict=True))
+    return b.finish([rebuilt[x] for x in region.outputs])

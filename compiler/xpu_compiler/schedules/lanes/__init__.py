@@ -1,0 +1,1 @@
+"""Kernels for lane programs. Both families take the same form."""
