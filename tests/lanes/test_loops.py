@@ -51,6 +51,14 @@ def in_place(xs):
     return lax.fori_loop(0, len(xs), step, jnp.arange(50))
 
 
+def read_back(xs):
+    def step(table, x):
+        table = table.at[x % 50].add(x)
+        return table, table[x % 50]
+
+    return lax.scan(step, jnp.arange(50), xs)
+
+
 def long_sums(table):
     return lax.fori_loop(
         0, 40, lambda i, x: (table.T @ ((table @ x + i) % 5)) % 7 + (table[:, 0] * x[1]).max(), table[0]
@@ -83,12 +91,13 @@ LOOPS = {
     "nested_batch": (jax.vmap(nested), integers(19, 11)),
     "in_place": (in_place, integers(45)),
     "in_place_batch": (jax.vmap(in_place), integers(19, 45)),
+    "read_back_batch": (jax.vmap(read_back), integers(5, 45)),
     "long_sums": (long_sums, integers(77, 3)),
     "switched": (switched, integers(29)),
     "draws": (draws, integers(21)),
     "searched": (searched, np.sort(integers(100)), integers(333, seed=1)),
 }
-_QUICK = ("stacked_batch", "nested", "in_place", "long_sums")
+_QUICK = ("stacked_batch", "nested", "read_back_batch", "long_sums")
 CASES = [pytest.param(name, marks=() if name in _QUICK else pytest.mark.slow) for name in LOOPS]
 
 

@@ -237,7 +237,7 @@ class Code:
     ) -> list[Value]:
         """Ends a loop, given each variable with its first and its next value. Returns their last values."""
         assert body.parent is not None
-        complete = [Carried(x, *rest, Value("result", (), x.dtype, body.parent, x.varies)) for x, *rest in carried]
+        complete = [Carried(x, y, z, Value("result", (), x.dtype, body.parent, x.varies)) for x, y, z in carried]
         loop = Loop(body, complete, enters, continues, trips)
         mixes_lanes = any(x.varies > each.variable.varies for each in complete for x in (each.first, each.next))
         if mixes_lanes or enters.varies or (continues and continues.varies):

@@ -35,7 +35,10 @@ class LaneWriter(Source):
         self._lane, self._is_real = self._numbered_lanes()
 
     def _numbered_lanes(self) -> tuple[Tile, Tile | None]:
-        """Lanes past the end of the batch repeat another's work, so that no load needs a mask."""
+        """Lanes past the end of the batch repeat another's work, so that no load needs a mask.
+
+        They would not see what that one writes. So if an array is updated, a mask of the real lanes comes too.
+        """
         lanes, dtype, place = self.program.lanes, self.program.index_type, self.place
         if lanes is None:
             return elementwise.convert(self, place, dtype), None
@@ -45,7 +48,9 @@ class LaneWriter(Source):
             return self.emit(f"{start} + {place}", dtype, place.shape, "lane"), None
         lane = self.emit(f"{first} + {place}", dtype, place.shape, "lane")
         is_real = self.emit(f"{lane} < {count}", BOOL, place.shape, "mask")
-        return self.emit(f"tl.minimum({lane}, {count} - 1)", dtype, place.shape, "lane"), is_real
+        return self.emit(
+            f"tl.minimum({lane}, {count} - 1)", dtype, place.shape, "lane"
+        ), is_real if self._updated else None
 
     def shape_of(self, value: Value) -> TileShape:
         return (self.width,) if value.varies else ()
@@ -85,7 +90,9 @@ class LaneWriter(Source):
             return self.load(self._address(value.detail, value.operands), dtype)
         operands = list(map(self.tile, value.operands))
         if op == "across":
-            return self._across(value.detail, self.broadcast(operands[0], (self.width,)))
+            # With a batch, this only asks whether any lane goes on.
+            x = elementwise.apply(self, "and", operands[0], self._is_real) if self._is_real else operands[0]
+            return self._across(value.detail, self.broadcast(x, (self.width,)))
         if op in ("quotient", "modulo"):
             x, y = (elementwise.convert(self, x, UNSIGNED[dtype.bits]) for x in operands)
             result = self.emit(f"{x} {'//' if op == 'quotient' else '%'} {y}", x.dtype, joint_shape(operands))
@@ -142,7 +149,7 @@ class LaneWriter(Source):
 
     def _store(self, step: Store) -> None:
         masks = [] if step.mask.is_known and step.mask.detail else [self.tile(step.mask)]
-        masks += [self._is_real] if step.array in self._updated and self._is_real else []
+        masks += [self._is_real] if self._is_real else []
         self._order_access(step.array, "store")
         self.store(self.spread(self._address(step.array, step.address)), self.tile(step.value), masks)
 
