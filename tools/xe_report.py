@@ -74,7 +74,8 @@ def faults(kernel: Kernel, target: Target, *, has_matrices: bool = True) -> Iter
         yield "spills"
     if not target.has_block_io:
         return
-    if "tl.dot(" in kernel.source and any(parameter.type in ("*bf16", "*fp16") for parameter in kernel.parameters):
+    has_16_bit_product = "tl.dot(" in kernel.source and 'input_precision="ieee"' not in kernel.source
+    if has_16_bit_product and any(parameter.type in ("*bf16", "*fp16") for parameter in kernel.parameters):
         if not assembly.dpas:
             yield "no dpas"
         if has_matrices and not assembly.block_loads:

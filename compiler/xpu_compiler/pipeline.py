@@ -33,7 +33,7 @@ from xpu_compiler.passes.scatters import lower_scatters
 from xpu_compiler.passes.short_axes import lower_short_axes
 from xpu_compiler.passes.small_types import lower_small_types
 from xpu_compiler.passes.spectra import move_spectra
-from xpu_compiler.passes.split_dots import split_dots
+from xpu_compiler.passes.split_dots import split_attention, split_dots
 from xpu_compiler.passes.stacked_updates import update_stacks_in_place
 from xpu_compiler.passes.streamed_dots import stream_dots
 from xpu_compiler.planning import calls, lanes, routines  # noqa: F401  (each registers its op)
@@ -75,6 +75,7 @@ def _passes(
     yield "turning points", by_rule(turn_points)
     yield "lowering short axes", by_rule(lower_short_axes)
     yield "splitting products", by_rule(functools.partial(split_dots, target=target))
+    yield "splitting attention", by_rule(functools.partial(split_attention, target=target))
     yield "aligning products", by_rule(functools.partial(align_dots, target=target))
     yield "contracting", by_rule(contract)
 

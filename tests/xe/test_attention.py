@@ -12,7 +12,8 @@ from benchmarks.kernels import backward
 from examples.layers import layer_norm
 from tests.reference import differences, normal, run_on_cpu
 from tests.runtime import process
-from tests.xe.emulated import CHIPS, SLOW_CHIPS, assert_as_close_as_xla, launches_of, program_for, run, slow
+from tests.xe.emulated import CHIPS, SLOW_CHIPS, array_type, assert_as_close_as_xla, launches_of, program_for, run, slow
+from xpu_compiler.passes import split_dots
 
 
 def operands(queries=72, keys=72, depth=64, shared_heads=2, dtype="bfloat16"):
@@ -62,6 +63,30 @@ def test_float32(chip):
     function, arguments = partial(plain_attention, is_causal=True), operands(dtype="float32")
     results, built_ins = run(chip, function, *arguments)
     assert not built_ins and not differences(results, run_on_cpu(function, arguments), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("depth", "has_gradient"), [(64, False), slow(64, True), slow(128, False), slow(40, True)], ids=str
+)
+def test_float32_in_parts_is_as_exact(monkeypatch, depth, has_gradient):
+    monkeypatch.setattr(split_dots, "_attention_gains", lambda *_: True)
+    function, arguments = partial(plain_attention, is_causal=True), operands(depth=depth, dtype="float32")
+    if has_gradient:
+        function, arguments = backward(function), [normal(arguments[0].shape, seed=3), *arguments]
+    results, built_ins = run("bmg", function, *arguments)
+    assert any(name.endswith("matrix_mad") for name in built_ins)
+    with jax.enable_x64():
+        exact = jax.tree.leaves(run_on_cpu(function, [x.astype("float64") for x in arguments]))
+    for ours, theirs, wanted in zip(results, jax.tree.leaves(run_on_cpu(function, arguments)), exact, strict=True):
+        assert np.linalg.norm(ours - wanted) <= 1.5 * np.linalg.norm(theirs - wanted)
+
+
+@pytest.mark.parametrize(("queries", "wanted"), [(1024, "*bf16"), (2, "*fp32")])
+def test_float32_keys_are_split_only_if_many_queries_read_them(queries, wanted):
+    q, k = array_type(4, queries, 8, 64, dtype="float32"), array_type(4, 1024, 8, 64, dtype="float32")
+    launches = launches_of(program_for("bmg", partial(plain_attention, is_causal=False), q, k, k))
+    kernel = next(x.kernel for x in launches if x.kernel.workload == "attention")
+    assert {parameter.type for parameter in kernel.parameters if parameter.name.startswith("x")} == {wanted}
 
 
 def transformer_block(x, qkv, out, up, down, scale, bias):

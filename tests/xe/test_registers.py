@@ -13,7 +13,7 @@ from tests.reference import whole_numbers
 from tests.xe.emulated import array_type, assert_exact, launches_of, product, program_for
 from tools import xe_report
 from xpu_compiler.program import Candidates, Dispatch, walk
-from xpu_compiler.schedules.gpu import gemm, reduction
+from xpu_compiler.schedules.gpu import gemm, reduction_tiles
 from xpu_compiler.schedules.xe import tiles as xe_tiles
 from xpu_compiler.target import named_target
 
@@ -60,7 +60,7 @@ def test_each_gemm_tile_gives_right_values_and_fits(chip, dtype, sides, number, 
 def test_attention_fits(chip, dtype, depth):
     x, attention = array_type(2, 1024, 8, depth, dtype=dtype), partial(plain_attention, is_causal=True)
     assert_fits(chip, program_for(chip, attention, x, x, x))
-    if dtype != "float32":
+    if (chip, dtype) != ("dg2", "float32"):
         assert_fits(chip, program_for(chip, backward(attention), x, x, x, x))
 
 
@@ -129,7 +129,7 @@ def test_the_report_fails_on_a_kernel_that_leaves_the_chip_idle(capsys, monkeypa
     monkeypatch.setattr("sys.argv", ["xe_report", "full_sum", "--targets", "bmg", "--plans-only"])
     with pytest.raises(SystemExit, match="0"):
         xe_report.main()
-    monkeypatch.setattr(reduction, "chunk_length", lambda *_: None)
+    monkeypatch.setattr(reduction_tiles, "_split", lambda job, tiles: reduction_tiles.Plan(tiles))
     with pytest.raises(SystemExit, match="1"):
         xe_report.main()
     assert "FAULT: leaves most of the chip idle" in capsys.readouterr().out

@@ -326,6 +326,8 @@ def place(region: Region, nodes: Sequence[Node], target: Target) -> Placement:
             placer.place_grouped_operands(node)
         elif node.op == "attention":
             for values in node.operands[1:]:
+                if node.operands[2:]:
+                    placer.store(_beneath_windows(values), "it is a part of a product's operand")
                 placer.place_dot_operand(values, sizes.typical(node.attrs["axes"].row.extent), values.rank - 2)
         elif scores.intersection(node.operands):
             scores.add(node)

@@ -113,7 +113,7 @@ KINDS: Mapping[str, Kind] = {
     "reshape": Kind("layout", "x", "", type_rules.reshape, 0, access.reshape_sources),
     "pad": Kind("layout", "x value", "low interior", type_rules.pad, 4, access.pad_sources),
     "concatenate": Kind("layout", "first others*", "axis", type_rules.concatenate, 4, access.concatenate_sources),
-    "scores": Kind("product", "lhs rhs", _PRODUCT, type_rules.product),  # see `passes.attention`
+    "scores": Kind("product", "lhs rhs lower_parts*", _PRODUCT, type_rules.product),  # see `passes.attention`
     # `kind` is a commutative op, and `rank` says how many trailing axes go.
     "reduce": _anchor("x", "kind rank", type_rules.reduction, _REDUCTION),
     # With `idempotent`, the scalar inits may count twice.
@@ -135,7 +135,7 @@ KINDS: Mapping[str, Kind] = {
         Anchor("grouped_gemm", loops.grouped_gemm_loops, "results", 100, _grouped_flops),
     ),
     "attention": _anchor(
-        "scores values?",
+        "scores values*",  # in parts, if there are several
         "kind axes positions offsets approximate allow_tf32",
         type_rules.attention,
         Anchor("attention", loops.attention_loops, "results", 200, _attention_flops),

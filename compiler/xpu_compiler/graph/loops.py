@@ -66,11 +66,12 @@ def dot_positions(node: Node, batch: Var, m: Var, n: Var, k: Var) -> tuple[Posit
 
 def product_operands(node: Node, position: Position) -> tuple[Var, list[Place]]:
     """The summed variable of a product's element, and where that reads each operand."""
-    lhs, rhs = node.operands
+    lhs = node.operands[0]
     batch_rank, split = node.attrs["batch_rank"], lhs.rank - node.attrs["contracted_rank"]
     feature = Var("feature", sizes.product(lhs.shape[split:]))
     summed = unflatten(index.of(feature), lhs.shape[split:])
-    return feature, [(lhs, position[:split] + summed), (rhs, position[:batch_rank] + summed + position[split:])]
+    positions = position[:split] + summed, position[:batch_rank] + summed + position[split:]
+    return feature, list(zip(node.operands, itertools.cycle(positions)))
 
 
 def gemm_loops(node: Node) -> Loops:
@@ -78,6 +79,11 @@ def gemm_loops(node: Node) -> Loops:
     offset = index.flatten([index.of(var) for var in (batch, m, n)], (batch.extent, m.extent, n.extent))
     reads = zip(node.operands, itertools.cycle(dot_positions(node, batch, m, n, k)))
     return Loops((batch, m, n), (k,), [offset], list(reads))
+
+
+def parts_in(product: Node) -> int:
+    """How many parts each operand comes in."""
+    return len(product.operands) - 1 if product.op == "attention" else len(product.operands) // 2
 
 
 def part_pairs(count: int) -> list[tuple[int, int]]:

@@ -13,10 +13,12 @@ from xpu_compiler.dtypes import BF16, F32
 from xpu_compiler.graph.builder import Builder
 from xpu_compiler.graph.loops import dot_extents, part_pairs
 from xpu_compiler.graph.node import Node, Region
-from xpu_compiler.graph.rewrite import Rule
+from xpu_compiler.graph.rewrite import Rule, remake
 from xpu_compiler.graph.simplify import is_constant
 from xpu_compiler.sizes import Size
 from xpu_compiler.target import Target
+
+_FMA_ATTENTION_SLOWDOWN = 2  # beside a gemm: its tiles are small, and its weights pass through local memory
 
 
 def _source_of(x: Node) -> Node:
@@ -41,13 +43,14 @@ def _part_count(node: Node) -> int:
     return 2 if node.attrs["allow_tf32"] else node.attrs.get("parts", 3)
 
 
+def _parts_of(b: Builder, x: Node, source: Node, count: int) -> list[Node]:
+    return [_over(b, x, _source_of(x), part) for part in (bf16_parts(b, source, count) if count > 1 else [source])]
+
+
 def _product(node: Node, operands: Sequence[Node], count: int, b: Builder, *sources: Node) -> list[Node]:
     """`node` on the operands' sources, each in `count` parts."""
-    left, right = (
-        [_over(b, x, _source_of(x), part) for part in (bf16_parts(b, source, count) if count > 1 else [source])]
-        for x, source in zip(operands, sources)
-    )
-    return [b.add("dot", [part for pair in zip(left, right) for part in pair], F32, node.shape, **node.attrs)]
+    left, right = (_parts_of(b, x, source, count) for x, source in zip(operands, sources))
+    return [b.add(node.op, [part for pair in zip(left, right) for part in pair], F32, node.shape, **node.attrs)]
 
 
 def _gains(node: Node, operands: Sequence[Node], target: Target) -> Size:
@@ -83,3 +86,46 @@ def split_dots(region: Region, target: Target) -> Rule | None:
         return b.add_tuple("case", sources * 2, [(F32, node.shape)], index=gains, branches=branches)
 
     return lower if target.has_matrix_unit_for(BF16) and any(map(_is_f32_product, region.nodes())) else None
+
+
+def _attention_gains(node: Node, target: Target) -> bool:
+    """For one product as deep as the scores. Unlike a gemm's, its result is never stored."""
+    batch, m, n, k = map(sizes.typical, dot_extents(node))
+    products, elements = batch * m * n * k, sum(sizes.typical(_source_of(x).count) for x in node.operands)
+    whole = cost.Work(4 * elements, products * cost.FMA_INSTRUCTIONS * _FMA_ATTENTION_SLOWDOWN)
+    product = cost.Work(6 * elements, matrix_flops=2 * products * len(part_pairs(3)))
+    return sizes.typical(cost.time_of(target, cost.Work(10 * elements), product) - cost.time_of(target, whole)) < 0
+
+
+def _attention_products(region: Region, target: Target) -> set[Node]:
+    """Those to split. The products of one kernel go together, since DPAS serves all of them or none."""
+    made_from: dict[Node, frozenset[Node]] = {}
+    chosen: set[Node] = set()
+    for node in region.nodes():
+        scores = frozenset[Node]().union(*(made_from.get(x, ()) for x in node.operands))
+        if node.op != "attention":
+            made_from[node] = frozenset([node]) if node.op == "scores" else scores
+            continue
+        products = [x for x in (*scores, node) if x.operands[1:]]
+        whole = [x for x in products if x.operands[1].dtype is not BF16]
+        is_exact = all(x.operands[1].dtype is F32 and not x.attrs["allow_tf32"] for x in whole)
+        if is_exact and any(_attention_gains(x, target) for x in scores):
+            chosen.update(whole)
+    return chosen
+
+
+def split_attention(region: Region, target: Target) -> Rule | None:
+    """Only the weights are then split inside the kernel. Arc A has no room for the parts."""
+    is_served = target.has_matrix_unit_for(BF16) and not target.has_narrow_dpas
+    chosen = _attention_products(region, target) if is_served and any(x.op == "scores" for x in region.nodes()) else ()
+
+    def lower(b: Builder, node: Node, operands: Sequence[Node]) -> Sequence[Node] | None:
+        if node not in chosen:
+            return None
+        if node.op == "scores":
+            return _product(node, operands, _part_count(node), b, *map(_source_of, operands))
+        (scores, values), (at_scores, at_values) = operands, node.attrs["positions"]
+        parts = _parts_of(b, values, _source_of(values), 3)
+        return remake(b, node, [scores, *parts], positions=(at_scores, *[at_values] * 3))
+
+    return lower if chosen else None

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from xpu_compiler import sizes
 from xpu_compiler.codegen.job import Job
 from xpu_compiler.graph.index import Index, Loaded, shared_run
+from xpu_compiler.graph.loops import parts_in
 from xpu_compiler.kernel import GrfMode
 from xpu_compiler.sizes import Size
 
@@ -51,6 +52,10 @@ def planned_extents(job: Job) -> tuple[int, ...]:
             var.extent if isinstance(var.extent, int) else side if i else 16 for i, var in enumerate(variables)
         )
     return extents
+
+
+def is_in_parts(job: Job) -> bool:
+    return any(node.op in ("scores", "attention") and parts_in(node) > 1 for node in job.group.inlined)
 
 
 def page_length(job: Job) -> int | None:

@@ -18,7 +18,7 @@ from xpu_compiler.cost import Work
 from xpu_compiler.dtypes import BOOL, F32
 from xpu_compiler.graph import index
 from xpu_compiler.graph.index import Index, Position, Var
-from xpu_compiler.graph.loops import product_operands
+from xpu_compiler.graph.loops import Place, product_operands
 from xpu_compiler.graph.node import Node
 from xpu_compiler.graph.trace import Trace
 from xpu_compiler.program import Allocate, Candidates, Command, Launch, Release
@@ -125,57 +125,58 @@ class _Attention:
         else:
             self.w.bind(self.column, start, lanes, masked=ragged)
 
-    def _sides(self, product: tuple[Node, Position]) -> tuple[Var, Sequence[tuple[Node, Position]]]:
-        """The summed variable, and the operands with the one that follows the rows first."""
+    def _sides(self, product: Place) -> tuple[Var, Sequence[Place], Sequence[Place]]:
+        """The summed variable, the parts of the operand that follows the rows, and those of the other."""
         feature, sides = product_operands(*product)
-        first, second = ({var for x in position for var in x.variables()} for _, position in sides)
+        first, second = ({var for x in position for var in x.variables()} for _, position in sides[:2])
         is_swapped = self.column in first or (self.row in second and self.column not in second)
-        by_row, by_column = sides[::-1] if is_swapped else sides
-        return feature, (by_row, self._for_all_rows(*by_column))
+        return feature, sides[is_swapped::2], [self._for_all_rows(*side) for side in sides[not is_swapped :: 2]]
 
-    def _for_all_rows(self, node: Node, position: Position) -> tuple[Node, Position]:
+    def _for_all_rows(self, node: Node, position: Position) -> Place:
         """Heads that were grouped into rows each name their own repeat of the same keys and values."""
         return node, tuple(x.substitute({self.row: index.ZERO}) for x in position)
 
-    def _row_operand(self, product: tuple[Node, Position]) -> Tile:
-        feature, sides = self._sides(product)
+    def _row_operand(self, product: Place) -> list[Tile]:
+        feature, parts, _ = self._sides(product)
         self._bind_whole(feature, 1)
-        return matrix.operand_tile(self.w, *sides[0], (self.tiles.rows, padded(feature)), [feature])
+        return [matrix.operand_tile(self.w, *part, (self.tiles.rows, padded(feature)), [feature]) for part in parts]
 
-    def _column_operand(self, product: tuple[Node, Position]) -> Tile:
-        feature, sides = self._sides(product)
+    def _column_operand(self, product: Place) -> list[Tile]:
+        feature, _, parts = self._sides(product)
         self._bind_whole(feature, 0)
-        tile = matrix.operand_tile(self.w, *sides[1], (padded(feature), self.tiles.columns), [feature])
-        if feature.extent == self.depth.extent and (read := self.w.plain_read(*sides[1])):
-            self._loaded[read.node, read.offset.substitute({feature: Index({self.depth: 1})})] = tile
-        return tile
+        tiles = [matrix.operand_tile(self.w, *part, (padded(feature), self.tiles.columns), [feature]) for part in parts]
+        for part, tile in zip(parts, tiles):
+            if feature.extent == self.depth.extent and (read := self.w.plain_read(*part)):
+                self._loaded[read.node, read.offset.substitute({feature: Index({self.depth: 1})})] = tile
+        return tiles
 
-    def _value_operand(self, anchor: Node, start: Tile) -> Tile:
-        w, side = self.w, self._for_all_rows(anchor.operands[1], anchor.attrs["positions"][1])
-        shape = (self.tiles.columns, self._width)
+    def _value_operand(self, anchor: Node, start: Tile) -> list[Tile]:
+        w, shape = self.w, (self.tiles.columns, self._width)
+        parts = [self._for_all_rows(x, anchor.attrs["positions"][1]) for x in anchor.operands[1:]]
         # The gradients multiply by what they have just loaded for the scores. On Xe a transpose costs more than a load.
-        if w.target.backend == "cuda" and (known := self._loaded.get(w.plain_read(*side))):
-            return w.emit(f"tl.trans({known})", known.dtype, shape)
+        known = [self._loaded.get(w.plain_read(*part)) for part in parts]
+        if w.target.backend == "cuda" and all(known):
+            return [w.emit(f"tl.trans({x})", anchor.operands[1].dtype, shape) for x in known]
         self._bind_columns(start, 0)
         self._bind_depth()
-        return matrix.operand_tile(w, *side, shape, [self.column])
+        return [matrix.operand_tile(w, *part, shape, [self.column]) for part in parts]
 
-    def _is_in_slices(self, product: tuple[Node, Position]) -> bool:
+    def _is_in_slices(self, product: Place) -> bool:
         return padded(self._sides(product)[0]) > (self.tiles.features or math.inf)
 
-    def _product(self, product: tuple[Node, Position]) -> Tile:
+    def _product(self, product: Place) -> Tile:
         w, tiles, allow_tf32 = self.w, self.tiles, product[0].attrs["allow_tf32"]
         total = matrix.zeros(w, (tiles.rows, tiles.columns), F32)
         if not (tiles.features and self._is_in_slices(product)):
-            return matrix.dot(w, self._row_operand(product), self._column_operand(product), total, allow_tf32)
-        (feature, sides), total = self._sides(product), w.variable("scores", total)
+            return matrix.dot_of_parts(w, self._row_operand(product), self._column_operand(product), total, allow_tf32)
+        (feature, *sides), total = self._sides(product), w.variable("scores", total)
         shapes = (tiles.rows, tiles.features), (tiles.features, tiles.columns)
         with w.loop("feature_start", None, w.extent(feature), tiles.features) as start:
             operands = []
-            for side, shape, axis in zip(sides, shapes, (1, 0)):
+            for parts, shape, axis in zip(sides, shapes, (1, 0)):
                 w.bind(feature, start, w.lanes(tiles.features, axis, 2), masked=feature.extent % tiles.features != 0)
-                operands.append(matrix.operand_tile(w, *side, shape, [feature]))
-            w.assign(total, matrix.dot(w, operands[0], operands[1], total, allow_tf32))
+                operands.append([matrix.operand_tile(w, *part, shape, [feature]) for part in parts])
+            w.assign(total, matrix.dot_of_parts(w, operands[0], operands[1], total, allow_tf32))
         return total
 
     def _scores(self, anchor: Node, start: Tile) -> Tile:

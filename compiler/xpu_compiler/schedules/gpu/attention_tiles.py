@@ -6,7 +6,7 @@ from xpu_compiler.dtypes import BF16
 from xpu_compiler.graph.loops import dot_extents
 from xpu_compiler.schedules.gpu.matrix import matrix_lanes
 from xpu_compiler.schedules.table import power_of_two
-from xpu_compiler.schedules.tiles import AttentionTiles
+from xpu_compiler.schedules.tiles import AttentionTiles, is_in_parts
 from xpu_compiler.schedules.xe import tiles as xe_tiles
 
 _LEAST_TUNED_SCORES = 1 << 20
@@ -35,7 +35,7 @@ def attention_tiles(job: Job, *, has_clear_tiles: bool) -> list[AttentionTiles]:
     if split[0].splits != 1:
         split += choices[:1] if len(choices) > 1 and choices[0].rows > _FEW_ROWS[0].rows else []
     # A second loop is worth its build only beside a matrix unit, and where memory is not the limit.
-    is_quick = job.target.has_matrix_unit_for(BF16) and not job.target.has_narrow_dpas
+    is_quick = job.target.has_matrix_unit_for(BF16) and not job.target.has_narrow_dpas and not is_in_parts(job)
     clears = has_clear_tiles and is_quick and choices[0].rows > _FEW_ROWS[0].rows
     return [tiles._replace(has_clear_loop=clears and tiles.splits == 1) for tiles in split]
 
@@ -61,7 +61,8 @@ def _shapes(job: Job) -> list[AttentionTiles]:
     if xe_tiles.serves(target):
         return xe_tiles.attention_choices(job, worth_tuning)
     products = [node for node in group.inlined if node.op == "scores"]
-    if not all(target.has_matrix_unit_for(node.operands[0].dtype, node.attrs["allow_tf32"]) for node in products):
+    is_whole = all(target.has_matrix_unit_for(x.operands[0].dtype, x.attrs["allow_tf32"]) for x in products)
+    if not is_whole or is_in_parts(job):
         return list(_IN_PARTS if worth_tuning else _IN_PARTS[:1])
     features = [dot_extents(node)[3] for node in products]
     held = max(sizes.typical(depth.extent) * len(group.anchors), *map(sizes.typical, features))

@@ -42,7 +42,7 @@ class Totals:
         chain = matrix.longest_chain(job, self._anchor) * _CHAINS * terms_at_once
         return Sum(self._w, F32, shape, compensated=not job.size_class.at_most(job.group.inner[0].extent, chain))
 
-    def add(self, scores: Tile, load_values: Callable[[], Tile]) -> None:
+    def add(self, scores: Tile, load_values: Callable[[], Sequence[Tile]]) -> None:
         w, anchor, peak = self._w, self._anchor, self.peak
         if peak and self._weight:
             new_peak = w.emit(f"tl.maximum({peak}, tl.max({scores}, 1))", F32, peak.shape)  # a NaN shows in the total
@@ -59,8 +59,9 @@ class Totals:
             self._weight.add(f"tl.sum({scores}, 1)")
         if self._product:
             values, total = load_values(), self._product.recent
-            weights = elementwise.convert(w, scores, values.dtype)
-            w.assign(total, matrix.dot(w, weights, values, total, anchor.attrs["allow_tf32"]))
+            count, dtype = len(values), values[0].dtype
+            weights = matrix.in_parts(w, scores, count) if count > 1 else [elementwise.convert(w, scores, dtype)]
+            w.assign(total, matrix.dot_of_parts(w, weights, values, total, anchor.attrs["allow_tf32"]))
             self._product.carry()
 
     def tiles(self) -> list[Tile]:

@@ -66,10 +66,8 @@ def _product(w: KernelWriter, tiles: GemmTiles, first: Tile | None, last: Tile) 
                     w.bind(k, start, w.lanes(tiles.k, axis, 2) if tiles.k > 1 else None, masked=ragged)
                 shape = (tiles.m, tiles.k) if axis else (tiles.k, tiles.n)
                 operands.append(matrix.operand_tile(w, operand, position, shape, [k]))
-            if operands[2:]:
-                w.assign(total.recent, matrix.dot_of_parts(w, operands[::2], operands[1::2], total.recent))
-            else:
-                w.assign(total.recent, matrix.dot(w, operands[0], operands[1], total.recent, node.attrs["allow_tf32"]))
+            lefts, rights = operands[::2], operands[1::2]
+            w.assign(total.recent, matrix.dot_of_parts(w, lefts, rights, total.recent, node.attrs["allow_tf32"]))
 
     if is_deep:
         with w.loop("chain_start", first, last, chain) as start:

@@ -9,7 +9,7 @@ from xpu_compiler.codegen.writer import KernelWriter
 from xpu_compiler.decompositions.parts import bf16_parts_function
 from xpu_compiler.dtypes import BF16, F32, DType
 from xpu_compiler.graph.index import Position, Var
-from xpu_compiler.graph.loops import part_pairs
+from xpu_compiler.graph.loops import part_pairs, parts_in
 from xpu_compiler.graph.node import Node
 from xpu_compiler.schedules.sums import LONGEST_CHAIN
 from xpu_compiler.schedules.xe.dpas import dpas_type, needs_packing
@@ -49,20 +49,28 @@ def _is_on_unit(job: Job, dtype: DType, allow_tf32: bool) -> bool:
 
 def longest_chain(job: Job, product: Node) -> int:
     """The depth that a product may add up without compensation."""
-    if product.operands[4:]:
+    if parts_in(product) == 3:
         return LONGEST_CHAIN * 32  # each tile of the depth is one term
     is_coarse = _is_on_unit(job, product.operands[:2][-1].dtype, product.attrs["allow_tf32"])
     return _COARSE_CHAIN if is_coarse else 2 * LONGEST_CHAIN
 
 
 def splits_in_registers(job: Job) -> bool:
-    """Whether an attention kernel's f32 products run on the matrix unit. Its weights exist nowhere else."""
+    """Whether an attention kernel's f32 products run on the matrix unit, though their operands are whole."""
     target = job.target
     return job.group.kind == "attention" and target.has_matrix_unit_for(BF16) and not (job.is_plain or target.dpas)
 
 
-def dot_of_parts(w: KernelWriter, lefts: Sequence[Tile], rights: Sequence[Tile], total: Tile) -> Tile:
+def in_parts(w: KernelWriter, x: Tile, count: int) -> Sequence[Tile]:
+    return elementwise.evaluate(w, bf16_parts_function(count), [x])
+
+
+def dot_of_parts(
+    w: KernelWriter, lefts: Sequence[Tile], rights: Sequence[Tile], total: Tile, allow_tf32: bool = False
+) -> Tile:
     """`total + sum(lefts) @ sum(rights)`, but for the products that are too small to count."""
+    if len(lefts) == 1:
+        return dot(w, lefts[0], rights[0], total, allow_tf32)
     # A matrix unit may cut its sums off rather than round them, so an exact product's total is kept outside it.
     is_exact = len(lefts) == 3
     partial = zeros(w, total.shape, F32) if is_exact else total
@@ -75,8 +83,7 @@ def dot(w: KernelWriter, lhs: Tile, rhs: Tile, total: Tile, allow_tf32: bool = F
     """`total + lhs @ rhs`."""
     on_unit = _is_on_unit(w.job, lhs.dtype, allow_tf32)
     if not on_unit and lhs.dtype is F32 and splits_in_registers(w.job):
-        lefts, rights = (elementwise.evaluate(w, bf16_parts_function(3), [x]) for x in (lhs, rhs))
-        return dot_of_parts(w, lefts, rights, total)
+        return dot_of_parts(w, in_parts(w, lhs, 3), in_parts(w, rhs, 3), total)
     if not on_unit:
         lhs, rhs = (elementwise.convert(w, x, total.dtype) for x in (lhs, rhs))
     elif lhs.dtype is F32:

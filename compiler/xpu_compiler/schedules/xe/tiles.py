@@ -1,7 +1,8 @@
 """Tiles for Intel GPUs. Each fits its registers, by Intel's compiler. The speeds are estimates: none was timed.
 
 A thread has 128 registers, or 256 at half the threads. They are 64 bytes wide on Max and Xe2, and 32 bytes before.
-Triton lays the warps of a gemm out as a grid, and gives each warp of an attention kernel whole rows.
+Triton lays the warps of a lone product out as a grid. Where one product feeds another, as in attention or with operands
+in parts, each warp takes whole rows, and warps beyond one for 8 rows only repeat the others' work.
 """
 
 import math
@@ -15,7 +16,7 @@ from xpu_compiler.graph.index import Index, Var
 from xpu_compiler.graph.loops import dot_extents, dot_positions, grouped_gemm_loops
 from xpu_compiler.graph.node import Node
 from xpu_compiler.schedules.table import power_of_two
-from xpu_compiler.schedules.tiles import AttentionTiles, GemmTiles, page_length
+from xpu_compiler.schedules.tiles import AttentionTiles, GemmTiles, is_in_parts, page_length
 from xpu_compiler.schedules.xe.blocks import Use, block_matrix
 from xpu_compiler.schedules.xe.copies import copies_of, has_block_loads
 from xpu_compiler.schedules.xe.dpas import dpas_type, needs_packing
@@ -54,19 +55,27 @@ _PACKED = {
     _G(32, 32, 16, 8, 1, 8): 0.3,
     _G(16, 64, 16, 8, 1, 8): 0.25,
 }
-# For operands in parts. A warp holds a tile of each part, and two totals.
+# For operands in parts. A warp holds a tile of each part, and two totals. It takes whole rows, so the tiles are tall.
 _BLOCK_PARTS = {
-    _G(128, 128, 16, 16, 3, 16, grf_mode="large"): 0.9,
-    _G(128, 64, 16, 16, 3, 16, grf_mode="large"): 0.7,
-    _G(64, 64, 16, 8, 3, 16, grf_mode="large"): 0.6,
-    _G(32, 32, 16, 8, 3, 16): 0.3,
+    _G(256, 64, 16, 16, 3, 16, grf_mode="large"): 0.85,
+    _G(128, 64, 16, 8, 3, 16, grf_mode="large"): 0.75,
+    _G(128, 128, 16, 16, 3, 16, grf_mode="large"): 0.65,
+    _G(128, 64, 16, 16, 3, 16, grf_mode="large"): 0.55,
+    _G(256, 32, 16, 16, 3, 16, grf_mode="large"): 0.55,
+    _G(64, 64, 16, 8, 3, 16, grf_mode="large"): 0.5,
+    _G(32, 32, 16, 4, 3, 16): 0.3,
 }
 _PLAIN_PARTS = {
-    _G(128, 64, 16, 32, 1, 16, grf_mode="large"): 0.4,
-    _G(64, 64, 16, 16, 1, 16, grf_mode="large"): 0.35,
-    _G(32, 32, 16, 8, 1, 16, grf_mode="large"): 0.2,
+    _G(256, 64, 16, 32, 1, 16, grf_mode="large"): 0.45,
+    _G(256, 32, 16, 32, 1, 16, grf_mode="large"): 0.35,
+    _G(128, 64, 16, 16, 1, 16, grf_mode="large"): 0.4,
+    _G(64, 32, 16, 8, 1, 16, grf_mode="large"): 0.25,
 }
-_PACKED_PARTS = {_G(64, 128, 16, 32, 1, 8, grf_mode="large"): 0.7, _G(32, 32, 16, 8, 1, 8, grf_mode="large"): 0.4}
+_PACKED_PARTS = {
+    _G(256, 32, 16, 32, 1, 8, grf_mode="large"): 0.5,
+    _G(128, 32, 16, 16, 1, 8, grf_mode="large"): 0.45,
+    _G(32, 32, 16, 4, 1, 8, grf_mode="large"): 0.3,
+}
 _WIDE_FMA = {
     _G(128, 128, 16, 32, 1, 16): 1.0,
     _G(64, 64, 16, 16, 1, 16): 0.7,
@@ -83,6 +92,7 @@ _BLOCK_ATTENTION = {
     256: (_A(128, 16, 16, 3, 16, "large"),),
 }
 _TALL_ATTENTION = _A(256, 16, 16, 3, 16, "large")  # with 16 rows a warp, each load of keys serves twice the products
+_PARTS_ATTENTION = {128: (_A(128, 16, 16, 2, 16, "large"),), 256: (_A(128, 16, 16, 2, 16, "large", features=32),)}
 _PLAIN_ATTENTION = {256: (_A(128, 16, 16, 2, 16, "large"),)}
 # Only slices of a head fit Arc A's registers. They compute the scores again, so a race may prefer the one that spills.
 _PACKED_ATTENTION = {256: (_A(128, 16, 16, 1, 8, "large", features=32, depth=32), _A(128, 16, 16, 1, 8, "large"))}
@@ -90,6 +100,7 @@ _WIDE_FMA_ATTENTION = {256: (_A(64, 16, 16, 1, 16, "large"),), 512: (_A(32, 16, 
 _NARROW_FMA_ATTENTION = {256: (_A(32, 32, 32, 1, 8, "large"),), 512: (_A(16, 16, 32, 1, 8, "large"),)}
 _UNKNOWN_ATTENTION = {256: (_A(16, 16, 4, 1, 16),)}
 _DPAS_ROWS = 8
+_EPILOGUE_BYTES = 12 << 10  # of the 16 KiB that a warp has with the large register file
 
 
 def serves(target: Target) -> bool:
@@ -112,11 +123,23 @@ def gemm_table(job: Job) -> dict[GemmTiles, float]:
         table = _PACKED_PARTS if needs_packing(job) else _BLOCK_PARTS if table is _BLOCK_LOADS else _PLAIN_PARTS
     # A tile that changes its layout does so in local memory, which also needs some padding.
     relaid = _relaid_itemsize(job) if has_wide_registers(target) else 0
+    most_elements = max(_EPILOGUE_BYTES // _epilogue_itemsize(job), min(map(_elements_per_warp, table)))
     return {
         tiles._replace(k=tiles.k * 2 // dtype.itemsize): speed
         for tiles, speed in table.items()
-        if tiles.m * tiles.n * relaid < target.local_memory_bytes
+        if tiles.m * tiles.n * relaid < target.local_memory_bytes and _elements_per_warp(tiles) <= most_elements
     }
+
+
+def _elements_per_warp(tiles: GemmTiles) -> int:
+    return tiles.m * tiles.n // tiles.warps
+
+
+def _epilogue_itemsize(job: Job) -> int:
+    """Of what the epilogue holds at once, for each element: the product, its loads, and the results that wait."""
+    group, (node,), (_, m, n) = job.group, job.group.anchors, job.group.axes
+    arrays = [x for x, offset in group.loads if {m, n} <= {*offset.variables()}]
+    return node.dtype.itemsize + sum(x.dtype.itemsize for x in [*arrays, *list(group.outputs)[1:]])
 
 
 def grouped_table(job: Job) -> dict[GemmTiles, float]:
@@ -163,8 +186,7 @@ def _relaid_itemsize(job: Job) -> int:
 
 def spare(target: Target, chosen: Sequence[GemmTiles], ranked: Sequence[GemmTiles]) -> list[GemmTiles]:
     """The best tile that asks less of a warp than the chosen ones do, for when they all spill registers."""
-    least = min(tiles.m * tiles.n // tiles.warps for tiles in chosen)
-    smaller = [tiles for tiles in ranked if tiles.m * tiles.n // tiles.warps < least]
+    smaller = [tiles for tiles in ranked if _elements_per_warp(tiles) < min(map(_elements_per_warp, chosen))]
     return smaller[:1] if serves(target) and not target.on_cpu_runtime else []
 
 
@@ -182,7 +204,10 @@ def attention_choices(job: Job, worth_tuning: bool) -> list[AttentionTiles]:
     choices = table[min((limit for limit in table if limit >= row_bytes), default=max(table))]
     if len(products) > 1:  # a gradient holds two tiles of scores
         choices = sorted(choices, key=lambda tiles: tiles.columns)
-        choices = [x._replace(features=x.features // 2, depth=x.features // 2) if x.features else x for x in choices]
+        if table is _PACKED_ATTENTION:
+            choices = [x._replace(features=16, depth=16) if x.features else x for x in choices]
+        elif table is _PARTS_ATTENTION:
+            choices = [x._replace(features=32, depth=64) for x in choices]
     elif dtype and depth.extent == 1:
         # Triton lays out a lone product as a gemm's, and keeps its rows whole only in a tile that is narrow enough.
         choices = tuple(tiles._replace(columns=16) for tiles in choices)
@@ -208,6 +233,8 @@ def _attention_table(job: Job) -> Mapping[int, Sequence[AttentionTiles]]:
         return _WIDE_FMA_ATTENTION if has_wide_registers(target) else _NARROW_FMA_ATTENTION
     if not has_wide_registers(target):
         return _PACKED_ATTENTION
+    if is_in_parts(job):
+        return _PARTS_ATTENTION
     return _BLOCK_ATTENTION if _has_block_columns(job) else _PLAIN_ATTENTION
 
 
