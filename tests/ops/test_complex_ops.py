@@ -64,6 +64,13 @@ def test_binary_function(device, name):
     assert_like_cpu(device, getattr(lax, name), z, w, rtol=4e-6)
 
 
+def test_a_real_divisor_gives_the_bits_of_a_complex_one(device):
+    z, w = np.meshgrid(grid(PARTS), complex_array(PARTS, np.zeros(len(PARTS))))
+    real, general = (x.view(np.float32) for x in run(lambda z, w: (z / w.real, z / w), [z, w], device))
+    np.testing.assert_array_equal(real, general)
+    np.testing.assert_array_equal(np.signbit(real[real == 0]), np.signbit(general[real == 0]))
+
+
 @pytest.mark.slow
 def test_atan2(device):
     assert_like_cpu(device, lax.atan2, *complex_array(normal((2, 99)), normal((2, 99), seed=1)), rtol=2e-5)

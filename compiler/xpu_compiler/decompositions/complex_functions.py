@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from xpu_compiler.graph.expression import Expression
+from xpu_compiler.graph.simplify import is_constant
 
 
 class Complex(NamedTuple):
@@ -43,7 +44,17 @@ def _direction(z: Complex) -> Complex:
     return Complex(*(part.is_infinite().convert(part.dtype).with_sign_of(part) for part in z))
 
 
+def _divide_by_real(z: Complex, w: Complex) -> Complex:
+    """What `_divide` comes to, in a quarter of its instructions. One part that is not finite spoils the other."""
+    zero = w.im * w.re.like(1).with_sign_of(w.re)
+    is_plain = w.re.equals(0) | ~(z.re.apply("is_finite") | z.im.apply("is_finite"))
+    top = Complex(z.re + z.im * zero, z.im - z.re * zero).replace(is_plain, *z)
+    return Complex(top.re / w.re, top.im / w.re)
+
+
 def _divide(z: Complex, w: Complex) -> Complex:
+    if is_constant(w.im.node, 0):
+        return _divide_by_real(z, w)
     # Smith's method: scale by the divisor's larger part.
     turned = abs(w.re) < abs(w.im)
     (a, b), (c, d) = z.replace(turned, *z.over_i()), w.replace(turned, *w.over_i())
