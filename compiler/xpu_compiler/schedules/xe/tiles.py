@@ -84,6 +84,7 @@ _WIDE_FMA = {
     _G(16, 16, 16, 2, 1, 16): 0.25,
 }
 _NARROW_FMA = {_G(64, 64, 16, 16): 1.0, _G(32, 32, 16, 8): 0.6, _G(16, 16, 16, 4): 0.3}
+_MOST_WIDE_TOTALS = 16  # of a lane, at 64 bits
 
 _A = AttentionTiles
 # By the bytes in the longest row of an operand.
@@ -117,6 +118,8 @@ def gemm_table(job: Job) -> dict[GemmTiles, float]:
     if dtype is None:
         table = _WIDE_FMA if has_wide_registers(target) else _NARROW_FMA
         depth, lanes = 16 if node.dtype is F32 else 1, min(target.sub_group_sizes)
+        if node.dtype.itemsize == 8:  # a total takes twice the registers
+            table = {x._replace(n=min(x.n, _MOST_WIDE_TOTALS * lanes * x.warps // x.m)): y for x, y in table.items()}
         return {tiles._replace(k=depth, lanes=lanes): speed for tiles, speed in table.items()}
     table = _dpas_table(job)
     if node.operands[2:]:
