@@ -5,8 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.scipy.linalg import solve_triangular
 
 from tests.ops.matrices import adjoint, assert_as_good_as_lapack, distance, from_unitary, gaussian, on_both
+from tests.reference import run
+from xpu_compiler.schedules.routines import substitution
 
 slow = pytest.mark.slow
 OTHER_TYPES = ("complex64", "float64", "complex128")
@@ -100,6 +103,31 @@ def test_triangular_solve(device_for, lower, dtype, sides):
 
     results = on_both(device_for(dtype), function, a, rhs)
     assert_as_good_as_lapack(lambda a, x: {"residual": distance(a @ x, rhs)}, a, *results)
+
+
+@pytest.fixture(params=["_ByRows", "_ByColumns"])
+def each_way_to_substitute(request, monkeypatch):
+    for name in ("_ByRows", "_ByColumns"):
+        monkeypatch.setattr(substitution, name, getattr(substitution, request.param))
+    jax.clear_caches()
+
+
+@slow
+@pytest.mark.usefixtures("each_way_to_substitute")
+@pytest.mark.parametrize(("size", "dtype"), [(9, "float32"), (32, "float32"), (261, "float32"), (141, "complex64")])
+@pytest.mark.parametrize("unit_diagonal", [False, True])
+def test_each_way_to_substitute(device, size, dtype, unit_diagonal):
+    a = np.tril(gaussian((2, size, size), dtype) / size + np.eye(size, dtype=dtype))
+    a = np.where(np.eye(size, dtype=bool) & unit_diagonal, 1, a)
+    rhs, used = gaussian((2, size, 3), dtype, 1), np.tri(size, k=-unit_diagonal, dtype=bool)
+
+    def function(a, rhs):
+        return [solve_triangular(jnp.where(used, a, jnp.nan), rhs, lower=True, unit_diagonal=unit_diagonal)]
+
+    assert_as_good_as_lapack(lambda a, x: {"residual": distance(a @ x, rhs)}, a, *on_both(device, function, a, rhs))
+    rhs[0, 5, 1] = np.inf
+    (x,) = run(function, [a, rhs], device)
+    assert np.isfinite(x[0, :5]).all() and np.isfinite(x[..., ::2]).all() and not np.isfinite(x[0, 5:, 1]).any()
 
 
 @slow

@@ -3,6 +3,7 @@
 from xpu_compiler import sizes
 from xpu_compiler.decompositions.in_place import Matrix, Workspace
 from xpu_compiler.dtypes import I32, DType
+from xpu_compiler.graph.blocks import PANEL_RUN
 from xpu_compiler.graph.builder import Builder
 from xpu_compiler.graph.node import Node
 from xpu_compiler.graph.scalar_functions import conjugate
@@ -23,6 +24,10 @@ def _panel_width(dtype: DType) -> int:
     return 8 if dtype.kind == "complex" else 16
 
 
+def _panel_copy(space: Workspace, x: Matrix) -> Matrix:
+    return space.empty(x.dtype, _panel_width(x.dtype), sizes.round_up(x.rows, PANEL_RUN))
+
+
 def _substitute(space: Workspace, a: Matrix, x: Matrix, width: int, unit_diagonal: bool) -> None:
     with space.panels(0, a.rows, width) as (start, stop):
         solved = x[start:stop, :]
@@ -30,10 +35,12 @@ def _substitute(space: Workspace, a: Matrix, x: Matrix, width: int, unit_diagona
         space.run("subtract_product", [x[stop:, :]], [a[stop:, start:stop], solved])
 
 
-def solve_lower(b: Builder, a: Node, rhs: Node, unit_diagonal: bool) -> Node:
-    space = Workspace(b, a.shape[:-2])
+def solve_adjoint(b: Builder, a: Node, rhs: Node, unit_diagonal: bool) -> Node:
+    """`x` with `triu(a)ᴴ @ x == rhs`. So what one step needs of the triangle lies together in memory."""
+    space, size = Workspace(b, a.shape[:-2]), a.shape[-1]
+    width = next((x for x in (16, 32) if isinstance(size, int) and size <= x), _OUTER_WIDTH)
     x = space.holding(rhs)
-    _substitute(space, space.holding(a), x, _triangle_width(a.dtype, x.rows), unit_diagonal)
+    _substitute(space, space.holding(a).adjoint, x, width, unit_diagonal)
     return space.value(x)
 
 
@@ -43,10 +50,16 @@ def cholesky_upper(b: Builder, a: Node) -> Node:
     width = _triangle_width(a.dtype, size)
     rest, factor = space.holding(a), space.empty(a.dtype, size, size)
     shared = space.empty(a.dtype, sizes.ceildiv(size, width), 4 * width)
-    with space.panels(0, size, width) as (start, stop):
-        space.run("cholesky_panel", [factor[start:stop, start:], shared], [rest[start:stop, start:]], width=width)
-        beside = factor[start:stop, stop:]
-        space.run("subtract_product", [rest[stop:, stop:]], [beside.adjoint, beside], upper=True)
+
+    def update(start: Size, stop: Size, bottom: Size) -> None:
+        factors = [factor[start:stop, stop:bottom].adjoint, factor[start:stop, stop:]]
+        space.run("subtract_product", [rest[stop:bottom, stop:]], factors, upper=True)
+
+    with space.panels(0, size, _OUTER_WIDTH) as (first, last):
+        with space.panels(first, last, width) as (start, stop):
+            space.run("cholesky_panel", [factor[start:stop, start:], shared], [rest[start:stop, start:]], width=width)
+            update(start, stop, last)
+        update(first, last, size)
     return space.value(factor)
 
 
@@ -55,7 +68,7 @@ def lu(b: Builder, a: Node) -> tuple[Node, Node, Node]:
     batch, (rows, columns), width = a.shape[:-2], a.shape[-2:], _panel_width(a.dtype)
     space, count = Workspace(b, batch), sizes.minimum(rows, columns)
     x, order = space.holding(a), space.holding(b.iota((*batch, rows), len(batch), I32))
-    pivots, sources, copy = space.empty(I32, 1, count), space.empty(I32, 1, rows), space.empty(a.dtype, width, rows)
+    pivots, sources, copy = space.empty(I32, 1, count), space.empty(I32, 1, rows), _panel_copy(space, x)
 
     def eliminate(first: Size, last: Size, right: Size) -> None:
         with space.panels(first, last, width) as (start, stop):
@@ -88,7 +101,7 @@ def qr(b: Builder, a: Node) -> tuple[Node, Node]:
     space, count, rank = Workspace(b, batch), sizes.minimum(rows, columns), len(batch)
     splits = min(max(sizes.typical(rows) // _LEAST_SPLIT_DEPTH, 1), _MOST_SPLITS)
     x, corners = space.holding(a), space.empty(a.dtype, count, count)
-    taus, copy = space.holding(b.constant(0, a.dtype, (*batch, count + width))), space.empty(a.dtype, width, rows)
+    taus, copy = space.holding(b.constant(0, a.dtype, (*batch, count + width))), _panel_copy(space, x)
     parts = space.holding(b.constant(0, a.dtype, (*batch, splits * width, columns)))
     weights = space.empty(a.dtype, width, columns)
     with space.panels(0, count, width) as (start, stop):

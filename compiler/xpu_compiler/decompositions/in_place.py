@@ -26,7 +26,10 @@ class _Array:
 
 @dataclass(frozen=True)
 class Matrix:
-    """A block of a workspace's array. Slices give smaller blocks; they are not clamped, and may be empty."""
+    """A block of a workspace's array. Slices give smaller blocks; they are not clamped, and may be empty.
+
+    Its place and sides are those in memory, but an adjoint is sliced as it is read.
+    """
 
     array: _Array
     row: Size
@@ -36,6 +39,8 @@ class Matrix:
     is_adjoint: bool = False
 
     def __getitem__(self, where: tuple[slice, slice]) -> "Matrix":
+        if self.is_adjoint:
+            return self.adjoint[where[::-1]].adjoint
         (top, bottom), (left, right) = (
             (0 if span.start is None else span.start, size if span.stop is None else span.stop)
             for span, size in zip(where, (self.rows, self.columns))
@@ -44,7 +49,7 @@ class Matrix:
 
     @property
     def adjoint(self) -> "Matrix":
-        return replace(self, is_adjoint=True)
+        return replace(self, is_adjoint=not self.is_adjoint)
 
     @property
     def dtype(self) -> DType:

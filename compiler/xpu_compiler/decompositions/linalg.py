@@ -83,7 +83,7 @@ def _split_point(size: Size) -> int | None:
 def solve_lower(b: Builder, a: Node, rhs: Node, *, unit_diagonal: bool = False) -> Node:
     """`x` with `tril(a) @ x == rhs`."""
     if not _is_tiny(a.shape[-1]):
-        return blocked.solve_lower(b, a, rhs, unit_diagonal)
+        return blocked.solve_adjoint(b, adjoint(b, a), rhs, unit_diagonal)
 
     def substitute(b: Builder, j: Size, x: Node, a: Node, rhs: Node) -> list[Node]:
         line = transpose(b, _rows(b, a, j, 1))

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from xpu_compiler.sizes import Size
 
+PANEL_RUN = 32  # the copy of a panel holds this many rows of each column together
+
 
 class Block(NamedTuple):
     """A rectangle in each matrix of a `[batch, rows, columns]` array. Its place and sides are those in memory."""

@@ -95,7 +95,7 @@ def transposed_split(group: Group) -> Split | None:
     for node, offset in accesses(group):
         if 4 * typical_count(node) < sizes.typical(element.extent):
             continue
-        run = next((term for term, step in offset.terms.items() if step == 1 and isinstance(term, Digit)), None)
+        run = next((term for term, step in offset.terms.items() if step in (1, -1) and isinstance(term, Digit)), None)
         if run is not None and run.source == index.of(element) and run.divisor != 1:
             varies_faster = any(isinstance(term, Digit) and term.divisor == 1 for term in offset.terms)
             if varies_faster and (split := split_at(element, run.divisor, run.modulus)):

@@ -120,7 +120,9 @@ def _schedule(job: Job) -> Sequence[Command]:
     passes, (start,) = [_Lanes(w, rows, held) for held in range(len(radices))], w.split_program((w.row, rows))
 
     first, last = passes[0], passes[-1]
-    w.bind(w.row, start, first.along(_ROW))
+    # Rows past the end repeat the last. On Intel's GPUs, loads with a mask would wait for one another.
+    row = f"tl.minimum({start or 0} + {first.along(_ROW)}, {w.extent(w.row)} - 1)"
+    w.bind(w.row, w.emit(row, w.index_type, (first.count,), "row"), masked=False)
     held = w.butterfly(w.inputs(first.place(range(len(radices) - 1, 0, -1)), (first.count,)), 1, ())
     for old, new in itertools.pairwise(passes):
         held = list(map(Complex, *(_dealt_again(w, tiles, old, new) for tiles in zip(*held))))

@@ -4,4 +4,4 @@ Most give each lane a row or a column, and hold a panel as a list of such vector
 in reductions, which both a GPU and the CPU runtime do well.
 """
 
-from xpu_compiler.schedules.routines import condensing, panels, products, secular, triangles  # noqa: F401
+from xpu_compiler.schedules.routines import condensing, panels, products, secular, substitution, triangles  # noqa: F401

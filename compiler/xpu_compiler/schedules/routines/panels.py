@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from xpu_compiler import sizes
 from xpu_compiler.dtypes import I32
+from xpu_compiler.graph.blocks import PANEL_RUN
 from xpu_compiler.schedules.routines.numbers import Number, Operand
 from xpu_compiler.schedules.routines.reflectors import Reflector, scale_for
 from xpu_compiler.schedules.routines.writer import MAXIMUM, SUM, Array, Grid, Writer, routine
@@ -12,6 +13,8 @@ from xpu_compiler.sizes import Size
 
 
 class _Panel:
+    """In the copy a row's elements lie a constant apart, so one address serves them all."""
+
     def __init__(self, w: Writer, a: Array, copy: Array) -> None:
         self._w, self._a, self._copy = w, a, copy
         self.width, self.threads = sizes.typical(copy.shape[0]), w.threads_for(a.shape[0])
@@ -21,7 +24,16 @@ class _Panel:
         )
         with self.tiles() as (row, column, inside):
             x = a.load(row, column, inside)
-            copy.store(column.transposed(), row.transposed(), x.transposed(), inside.transposed())
+            self.store(self.place(row.transposed(), column.transposed()), x.transposed(), inside.transposed())
+
+    def place(self, row: Number, column: Operand = 0) -> Number:
+        return (row & -PANEL_RUN) * self.width + (row & PANEL_RUN - 1) + column * PANEL_RUN
+
+    def load(self, place: Number, mask: Number | None = None, columns_on: int = 0) -> Number:
+        return self._copy.load(0, place, mask, columns_on * PANEL_RUN)
+
+    def store(self, place: Number, value: Number, mask: Number, columns_on: int = 0) -> None:
+        self._copy.store(0, place, value, mask, columns_on * PANEL_RUN)
 
     @contextmanager
     def tiles(self) -> Iterator[tuple[Number, Number, Number]]:
@@ -32,14 +44,16 @@ class _Panel:
             yield row, column, (row < self._a.rows) & (column < self._a.columns)
 
     def tile(self, row: Number, column: Number, inside: Number) -> Number:
-        return self._copy.load(column.transposed(), row.transposed(), inside.transposed()).transposed()
+        return self.load(self.place(row.transposed(), column.transposed()), inside.transposed()).transposed()
 
     @contextmanager
-    def rows(self, first: Number | int) -> Iterator[tuple[Number, Number]]:
-        """A lane for each row, and whether that is `first` or a later one."""
+    def rows(self, first: Number | int, column: Operand) -> Iterator[tuple[Number, Number, Number]]:
+        """A lane for each row, the place of its element in `column`, and whether the row is `first` or a later one."""
         with self._w.loop("start", 0, self._a.rows, self.length) as start:
-            row = start + self._w.lanes(self.length)
-            yield row, (row >= first) & (row < self._a.rows)
+            lane = self._w.lanes(self.length)
+            # In this form the CPU runtime sees that neighbouring lanes have neighbouring places.
+            place = self.place(start, column) + (lane if self.length <= PANEL_RUN else self.place(lane))
+            yield start + lane, place, (start + lane >= first) & (start + lane < self._a.rows)
 
     def grid(self, flops_an_element: int) -> Grid:
         rows, columns = self._a.block.rows, self._a.block.columns
@@ -75,38 +89,39 @@ def lu_panel(w: Writer, a: Array, pivots: Array, order: Array, sources: Array, c
     panel, offset = _Panel(w, a, copy), w.size(first, "first")
     w.barrier()
     search = _PivotSearch(w, panel.length, w.index(0))
-    with panel.rows(0) as (row, inside):
+    with panel.rows(0, 0) as (row, place, inside):
         sources.store(0, row, w.convert(row, I32), inside)
-        search.add(copy.load(0, row, inside), row, inside)
+        search.add(panel.load(place, inside), row, inside)
     chosen = w.changing(search.result(), "chosen")
     with w.loop("step", 0, a.columns) as step:
         w.barrier()
-        later = [(step + i, step + i < a.columns) for i in range(1, panel.width)]
-        pivot = _nonzero(w, copy.load(step, chosen))
-        factors = [copy.load(column, chosen, exists) for column, exists in later]
-        lane = w.lanes(panel.width)
-        lines: list[tuple[Array, Operand, Number | None]] = [(order, 0, None), (sources, 0, None)]
-        lines.append((copy, lane, lane < a.columns))
-        pairs = [[x.load(line, at, mask) for at in (chosen, step)] for x, line, mask in lines]
+        later = [(i, a.columns - step > i) for i in range(1, panel.width)]
+        pivot = _nonzero(w, panel.load(panel.place(chosen, step)))
+        factors = [panel.load(panel.place(chosen, step), exists, i) for i, exists in later]
+        lane, both = w.lanes(panel.width), [chosen, step]
+        lines: list[tuple[Array, list[Number], Number | None]] = [(order, both, None), (sources, both, None)]
+        lines.append((copy, [panel.place(row, lane) for row in both], lane < a.columns))
+        pairs = [[x.load(0, place, mask) for place in places] for x, places, mask in lines]
         w.barrier()
-        for (x, line, mask), pair in zip(lines, pairs):
-            for at, value in zip((step, chosen), pair):
-                x.store(line, at, value, mask)
+        for (x, places, mask), pair in zip(lines, pairs):
+            for place, value in zip(places, reversed(pair)):
+                x.store(0, place, value, mask)
         pivots.store(0, step, w.convert(chosen + offset, I32))
         w.barrier()
         search = _PivotSearch(w, panel.length, step + 1)
-        with panel.rows(step + 1) as (row, inside):
-            own = copy.load(step, row, inside)
-            olds = [copy.load(column, row, inside & exists) for column, exists in later]
+        with panel.rows(step + 1, step) as (row, place, inside):
+            own = panel.load(place, inside)
+            olds = [panel.load(place, inside & exists, i) for i, exists in later]
             multiplier = -(own / pivot)
             news = [old.plus_product(multiplier, factor) for old, factor in zip(olds, factors)]
-            for (column, exists), new in zip(later, news):
-                copy.store(column, row, new, inside & exists)
+            for (i, exists), new in zip(later, news):
+                panel.store(place, new, inside & exists, i)
             search.add(news[0], row, inside)
         w.set((chosen, search.result()))
     w.barrier()
     with panel.tiles() as (row, column, inside):
-        tile, pivot = panel.tile(row, column, inside), _nonzero(w, copy.load(column, column, column < a.columns))
+        tile = panel.tile(row, column, inside)
+        pivot = _nonzero(w, panel.load(panel.place(column, column), column < a.columns))
         a.store(row, column, w.where(row > column, tile / pivot, tile), inside)
     return panel.grid(1)
 
@@ -139,24 +154,24 @@ def qr_panel(w: Writer, a: Array, corner: Array, taus: Array, copy: Array) -> Gr
     last_scale, weights = w.changing(w.full(1), "scale"), [w.changing(a.zeros(), "weight") for _ in range(panel.width)]
     with w.block(f"while {column} <= {a.columns}"):
         w.barrier()
-        later = [(column + i, column + i < a.columns) for i in range(panel.width)]
+        later = [(i, a.columns - column > i) for i in range(panel.width)]
         peak, squares = (w.changing(w.full(0, [panel.length]), stem) for stem in ("peak", "squares"))
         products = [w.changing(a.zeros(panel.length), "product") for _ in later[1:]]
-        with panel.rows(column - 1) as (row, inside):
+        with panel.rows(column - 1, column) as (row, place, inside):
             is_head, changes = row.equals(column - 1), inside & is_pending
-            own = copy.load(column - 1, row, changes)
-            olds = [copy.load(at, row, inside & exists) for at, exists in later]
+            own = panel.load(place, changes, -1)
+            olds = [panel.load(place, inside & exists, i) for i, exists in later]
             vector = w.where(is_head, 1.0, own * last_scale * to_vector)
-            copy.store(column - 1, row, w.where(is_head, head, vector), changes)
+            panel.store(place, w.where(is_head, head, vector), changes, -1)
             news = [old.plus_product(-vector, weight) for old, weight in zip(olds, weights)]
-            for (at, exists), new in zip(later, news):
-                copy.store(at, row, new, changes & exists)
+            for (i, exists), new in zip(later, news):
+                panel.store(place, new, changes & exists, i)
             tail = w.where(inside & (row > column), news[0], 0.0)
             w.set((peak, w.maximum(peak, tail.largest_part())), (squares, squares + (tail * scale).square()))
             w.set(*((x, x.plus_product((tail * scale).conjugate(), new)) for x, new in zip(products, news[1:])))
         peak, squares, *products = w.reduce((MAXIMUM, peak), *((SUM, x) for x in (squares, *products)))
         w.barrier()
-        alpha, *heads = (copy.load(at, column, exists) for at, exists in later)
+        alpha, *heads = (panel.load(panel.place(column, column), exists, i) for i, exists in later)
         better, is_safe = scale_for(w, w.maximum(peak, alpha.largest_part()), scale)
         reflector = Reflector(w, alpha, peak, squares, scale)
         taus.store(0, column, reflector.tau, is_safe & later[0][1])

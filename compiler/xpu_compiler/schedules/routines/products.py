@@ -34,8 +34,8 @@ def _tile(w: Writer, rows: Size, c: Array) -> _Tile:
         return _Tile(held, 2 * threads, threads, held)
     is_narrow = is_small or sizes.typical(c.shape[1]) <= 32 or c.parts == 2
     shape = (16, 64) if sizes.typical(rows) <= 16 and not is_small else (32, 32) if is_narrow else (64, 64)
-    a_lane = max(w.target.register_bytes * w.warp // 512 // c.parts, 4)
-    return _Tile(*shape, w.threads_for(shape[0] * shape[1] // a_lane) if is_narrow else shape[0] * shape[1] // a_lane)
+    a_lane = w.target.register_bytes // (4 * c.itemsize)
+    return _Tile(*shape, w.threads_for(shape[0] * shape[1] // a_lane))
 
 
 class _Product:

@@ -10,29 +10,12 @@ from xpu_compiler.schedules.routines.numbers import Number
 from xpu_compiler.schedules.routines.writer import Array, Grid, Writer, routine
 
 
-def _held_rows(w: Writer, x: Array, width: int, column: Number, inside: Number) -> list[Number]:
-    return [w.changing(x.load(row, column, inside & (x.rows > row)), "row") for row in range(width)]
+def held_rows(w: Writer, x: Array, top: Number, count: int, column: Number, inside: Number) -> list[Number]:
+    return [w.changing(x.load(top + i, column, inside & (top + i < x.rows)), "row") for i in range(count)]
 
 
-def _eliminate(w: Writer, rows: Sequence[Number], factors: Sequence[Number], first: Number) -> None:
+def eliminate(w: Writer, rows: Sequence[Number], factors: Sequence[Number], first: Number) -> None:
     w.set(*((row, below.plus_product(factor, -first)) for row, below, factor in zip(rows, rows[1:], factors)))
-
-
-@routine
-def substitute(w: Writer, x: Array, triangle: Array, *, width: int, unit_diagonal: bool) -> Grid:
-    """Solves with a lower triangle of at most `width` rows."""
-    threads = w.threads_for(x.shape[1], most=32)
-    column = w.program * threads + w.lanes(threads)
-    inside = column < x.columns
-    rows = _held_rows(w, x, width, column, inside)
-    with w.loop("step", 0, x.rows) as step:
-        # Rows past the end read the last one's factor, and are never stored.
-        factors = [triangle.load(w.minimum(step + i, x.rows - 1), step) for i in range(1, width)]
-        solved = w.each("{}", rows[0]) if unit_diagonal else rows[0] / triangle.load(step, step)
-        x.store(step, column, solved, inside)
-        _eliminate(w, rows, factors, solved)
-    count, columns = x.block.rows, x.block.columns
-    return Grid(threads, sizes.ceildiv(columns, threads), count * count * columns, count // 4)
 
 
 @routine
@@ -43,7 +26,7 @@ def cholesky_panel(w: Writer, factor: Array, shared: Array, a: Array, *, width: 
     in_corner = lane < width
     column = w.where(in_corner, lane, w.program * own + lane)
     inside = column < a.columns
-    rows = _held_rows(w, a, width, column, inside)
+    rows = held_rows(w, a, w.index(0), width, column, inside)
     is_stored = inside & (~in_corner | w.program.equals(0))
     shared.store(w.program, lane % (2 * width) * 2, shared.zeros(threads))
     shared.store(w.program, lane % (2 * width) * 2 + 1, shared.zeros(threads))
@@ -55,6 +38,6 @@ def cholesky_panel(w: Writer, factor: Array, shared: Array, a: Array, *, width: 
         pivot, *beside = (shared.load(w.program, place + step, ahead=i) for i in range(width))
         root = pivot.real.root()
         factor.store(step, column, w.where(column.equals(step), root, rows[0] / root), is_stored)
-        _eliminate(w, rows, [x.conjugate() for x in beside], rows[0] / pivot.real)
+        eliminate(w, rows, [x.conjugate() for x in beside], rows[0] / pivot.real)
     count, columns = a.block.rows, a.block.columns
     return Grid(threads, sizes.maximum(sizes.ceildiv(columns - width, own), 1), count * count * columns, count // 2)

@@ -19,6 +19,7 @@ from xpu_compiler.launch_limits import most_warps
 from xpu_compiler.program import Launch, LaunchNote, Pointer, Scalar
 from xpu_compiler.schedules.routines.numbers import Formulas, Number, Operand
 from xpu_compiler.schedules.table import fewest_lanes, power_of_two
+from xpu_compiler.schedules.xe import tiles as xe_tiles
 from xpu_compiler.sizes import Size
 from xpu_compiler.target import Target
 
@@ -98,6 +99,10 @@ class Writer(Formulas):
         with self.block(f"for {name} in range({start}, {stop}, {step})"):
             yield Number(self, (name,))
 
+    def from_lane(self, x: Number, lane: Number) -> Number:
+        """One element of a vector, for all lanes."""
+        return self.each("tl.gather({}, {}, 0)", x, self.lanes(1) + lane)
+
     def barrier(self) -> None:
         self.statement("tl.debug_barrier()")
 
@@ -131,8 +136,8 @@ class Array:
         first = w.size(block.row * like.shape[2] + block.column, "offset", I64)
         offset = w.matrix * w.size(sizes.product(self.shape), "count", I64) + first
         type_ = f"*{signature_type(like.dtype)}"
-        pointers = (w.argument(object(), "array", type_, Pointer(buffers[part])) for part in block.parts)
-        self._first = w.number(*(f"{pointer} + {offset}" for pointer in pointers))
+        self._bases = [w.argument(object(), "array", type_, Pointer(buffers[part])) for part in block.parts]
+        self._first = w.number(*(f"{base} + {offset}" for base in self._bases))
 
     def _addresses(self, row: Operand, column: Operand) -> Sequence[str]:
         line = self._first if row == 0 else self._w.each("{} + {}", self._first, self._stride * row)
@@ -141,14 +146,19 @@ class Array:
     def load(self, row: Operand, column: Operand, mask: Number | None = None, ahead: int = 0) -> Number:
         """0 where the mask is false. `ahead` is added to the column, in a form that costs no instruction."""
         w, names = self._w, []
-        for address in self._addresses(row, column):
+        for address, base in zip(self._addresses(row, column), self._bases):
             names.append(w.fresh_name("x"))
             address += f" + {ahead}" if ahead else ""
-            w.statement(f"{names[-1]} = tl.load({address}{f', mask={mask}, other=0' if mask else ''})")
+            if mask and xe_tiles.serves(w.target):
+                # There a masked load is a branch that waits for its result, so no two would be under way at once.
+                w.statement(f"{names[-1]} = tl.where({mask}, tl.load(tl.where({mask}, {address}, {base})), 0)")
+            else:
+                w.statement(f"{names[-1]} = tl.load({address}{f', mask={mask}, other=0' if mask else ''})")
         return Number(w, tuple(names))
 
-    def store(self, row: Operand, column: Operand, value: Number, mask: Number | None = None) -> None:
+    def store(self, row: Operand, column: Operand, value: Number, mask: Number | None = None, ahead: int = 0) -> None:
         for address, part in zip(self._addresses(row, column), (*value.parts, "0.0")):
+            address += f" + {ahead}" if ahead else ""
             self._w.statement(f"tl.store({address}, {part}{f', mask={mask}' if mask else ''})")
 
     def zeros(self, *shape: int) -> Number:
