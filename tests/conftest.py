@@ -20,12 +20,15 @@ def device(request):
 
 
 @pytest.fixture
-def device_for(device):
+def device_for(device, pytestconfig):
     """Gives the device under test for a dtype, or skips the test if that chip lacks the dtype."""
+    is_quick = pytestconfig.getoption("markexpr") == "not slow"
 
     def device_or_skip(dtype):
         if dtype in ("float64", "complex128") and not has_float64(device):
             pytest.skip(f"{device.device_kind} has no float64")
+        if dtype in ("float64", "complex128") and is_quick and "emulated" in device.device_kind:
+            pytest.skip("emulating float64 is for runs with the slow tests: -m 'slow or not slow'")
         return device
 
     return device_or_skip

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_xpu._runtime import device_list
+
 FLOATS = ("float32", "float16", "bfloat16")
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 
@@ -16,7 +18,7 @@ def is_float(dtype):
 
 
 def has_float64(device):
-    return "generic" not in device.device_kind
+    return device_list.devices()[device.id].target.has_fp64
 
 
 def run(function, arguments, device, **jit_options):

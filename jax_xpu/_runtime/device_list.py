@@ -64,6 +64,7 @@ class Device:
     def target(self) -> Target:
         if self.is_emulated:
             target = replace(TARGETS[self.selector.chip], on_cpu_runtime=True, can_update_graphs=False)
+            target = replace(target, has_fp64=target.has_fp64 or target.name == "generic")  # as every recent chip has
         else:
             target = target_of(self.info)
         return replace(target, deterministic=settings().deterministic)

@@ -81,12 +81,11 @@ def test_float32_in_parts_is_as_exact(monkeypatch, depth, has_gradient):
         assert np.linalg.norm(ours - wanted) <= 1.5 * np.linalg.norm(theirs - wanted)
 
 
-@pytest.mark.parametrize(("queries", "wanted"), [(1024, "*bf16"), (2, "*fp32")])
+@pytest.mark.parametrize(("queries", "wanted"), [(1024, "*bf16"), (8, "*fp32")])
 def test_float32_keys_are_split_only_if_many_queries_read_them(queries, wanted):
     q, k = array_type(4, queries, 8, 64, dtype="float32"), array_type(4, 1024, 8, 64, dtype="float32")
     launches = launches_of(program_for("bmg", partial(plain_attention, is_causal=False), q, k, k))
-    kernel = next(x.kernel for x in launches if x.kernel.workload == "attention")
-    assert {parameter.type for parameter in kernel.parameters if parameter.name.startswith("x")} == {wanted}
+    assert {x.type for x in launches[-1].kernel.parameters if x.name.startswith("x")} == {wanted}
 
 
 def transformer_block(x, qkv, out, up, down, scale, bias):

@@ -142,7 +142,10 @@ def _epilogue_itemsize(job: Job) -> int:
     """Of what the epilogue holds at once, for each element: the product, its loads, and the results that wait."""
     group, (node,), (_, m, n) = job.group, job.group.anchors, job.group.axes
     arrays = [x for x, offset in group.loads if {m, n} <= {*offset.variables()}]
-    return node.dtype.itemsize + sum(x.dtype.itemsize for x in [*arrays, *list(group.outputs)[1:]])
+    # A lane holds all rows of its column, so a value for each row takes nearly as much room as one for each element.
+    by_rows = sum(offset.variables() == [m] for _, offset in group.loads)
+    held = sum(x.dtype.itemsize for x in [node, *arrays, *list(group.outputs)[1:]])
+    return held + 3 * by_rows + bool(node.operands[2:])
 
 
 def grouped_table(job: Job) -> dict[GemmTiles, float]:
