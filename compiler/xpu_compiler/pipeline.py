@@ -28,6 +28,7 @@ from xpu_compiler.passes.grouped_dots import loop_over_groups
 from xpu_compiler.passes.lanes import join_in_lanes
 from xpu_compiler.passes.packed_types import pack_small_types
 from xpu_compiler.passes.pairwise import turn_points
+from xpu_compiler.passes.scan_products import hoist_scan_products
 from xpu_compiler.passes.scan_trees import roll_scan_trees
 from xpu_compiler.passes.scatters import lower_scatters
 from xpu_compiler.passes.short_axes import lower_short_axes
@@ -36,14 +37,15 @@ from xpu_compiler.passes.spectra import move_spectra
 from xpu_compiler.passes.split_dots import split_attention, split_dots
 from xpu_compiler.passes.stacked_updates import update_stacks_in_place
 from xpu_compiler.passes.streamed_dots import stream_dots
+from xpu_compiler.passes.unchecked_trips import leave_trips_unchecked
 from xpu_compiler.planning import calls, lanes, routines  # noqa: F401  (each registers its op)
 from xpu_compiler.planning.opaque import check_command, read_commands
 from xpu_compiler.planning.payloads import payload_program
 from xpu_compiler.planning.planner import Planner
 from xpu_compiler.planning.printing import steps_text
 from xpu_compiler.program import ArrayType, Command, Program
-from xpu_compiler.schedules.lanes.launches import LOOP_WORKLOAD, lanes_in_a_loop
-from xpu_compiler.schedules.table import SCHEDULES
+from xpu_compiler.schedules.lanes.launches import LOOP_WORKLOAD
+from xpu_compiler.schedules.table import SCHEDULES, fewest_lanes
 from xpu_compiler.target import Target
 
 _NO_OPTIONS = Options()
@@ -67,6 +69,8 @@ def _passes(
     yield "packing small types", functools.partial(pack_small_types, symbols=symbols)
     if lane_count:
         yield "joining in lanes", functools.partial(join_in_lanes, symbols=symbols, target=target, width=lane_count)
+    yield "leaving trips unchecked", by_rule(functools.partial(leave_trips_unchecked, target=target))
+    yield "hoisting products from scans", by_rule(functools.partial(hoist_scan_products, target=target))
     if ("attention", target.family) in SCHEDULES:
         yield "fusing attention", functools.partial(fuse_attention, symbols=symbols, target=target)
     if ("streamed_gemm", target.family) in SCHEDULES:
@@ -139,7 +143,7 @@ def _compile(module: bytes | str, target: Target, options: Options, unbuildable:
         _check_float64(imported.region, target)
     bound_symbols = sizes.symbols_in(size for _, shape in imported.parameter_types for size in shape)
     region, checks = _hoist_checks(_verified(imported.region, "importing"), bound_symbols)
-    lane_count = (options.threads_per_warp if target.family == "gpu" else None) or lanes_in_a_loop(target)
+    lane_count = (options.threads_per_warp if target.family == "gpu" else None) or fewest_lanes(target)
     has_failed = any(kernel.workload == LOOP_WORKLOAD for kernel in unbuildable)
     for stage, run_pass in _passes(target, imported.symbols, None if has_failed else lane_count):
         region = _verified(run_pass(region), stage)

@@ -131,6 +131,37 @@ def test_svd_of_hard_matrices(device_for, shape, dtype, full):
     assert_as_good_as_lapack(svd_errors, a, *results, names)
 
 
+def tiny_matrices(shape, dtype, *, hermitian):
+    """The hard ones, and many of -1, 0 and 1, which are full of ties and zeros."""
+    names, a = hard_matrices(shape, dtype, hermitian=hermitian)
+    signs = np.random.default_rng(0).integers(-1, 2, (1000, *shape)).astype(dtype)
+    signs = np.triu(signs) + adjoint(np.triu(signs, 1)) if hermitian else signs
+    return [*names, *["signs"] * len(signs)], np.concatenate([a, signs])
+
+
+@pytest.mark.parametrize(
+    ("size", "dtype"),
+    [(3, "float32"), *(pytest.param(*x, marks=slow) for x in ((4, "float32"), (10, "float32"), (7, "float64")))],
+)
+def test_eigh_of_tiny_matrices(device_for, size, dtype):
+    names, a = tiny_matrices((size, size), dtype, hermitian=True)
+    assert_as_good_as_lapack(eigh_errors, a, *on_both(device_for(dtype), jnp.linalg.eigh, a), names)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        ((3, 3), "float32"),
+        *(pytest.param(x, "float32", marks=slow) for x in ((4, 4), (7, 7), (9, 3), (2, 5))),
+        pytest.param((5, 5), "float64", marks=slow),
+    ],
+    ids=str,
+)
+def test_svd_of_tiny_matrices(device_for, shape, dtype):
+    names, a = tiny_matrices(shape, dtype, hermitian=False)
+    assert_as_good_as_lapack(svd_errors, a, *on_both(device_for(dtype), jnp.linalg.svd, a), names)
+
+
 @pytest.mark.usefixtures("never_on_the_host")
 def test_an_export_of_eigh_serves_every_batch():
     device = jax.devices("xpu")[0]

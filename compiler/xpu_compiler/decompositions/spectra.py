@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from xpu_compiler import sizes
-from xpu_compiler.decompositions import linalg
+from xpu_compiler.decompositions import jacobi, linalg
 from xpu_compiler.decompositions.arrays import pad_axis
 from xpu_compiler.decompositions.in_place import Matrix, Workspace
 from xpu_compiler.dtypes import I32, SIGNED
@@ -115,6 +115,9 @@ def _divide_and_conquer(b: Builder, values: Node, diagonal: Node, beside: Node, 
 def eigh(b: Builder, a: Node, *, lower: bool) -> tuple[Node, Node]:
     """The vectors and the rising values, from one triangle."""
     scaled, size, axis = _Scaled(b, linalg.hermitian(b, a, lower=lower)), a.shape[-1], a.rank - 2
+    if jacobi.suits(a.dtype, size, singular=False):
+        values, vectors = jacobi.eigh(b, scaled.matrix)
+        return scaled.vectors(vectors), scaled.values(values)
     space = Workspace(b, a.shape[:-2])
     side, products = _Side.of(space, scaled.matrix), space.zeros(a.dtype, 1, size)
     found = space.empty(part_type(a.dtype), 1, size)
@@ -135,6 +138,8 @@ def eigh(b: Builder, a: Node, *, lower: bool) -> tuple[Node, Node]:
 def _square_svd(b: Builder, a: Node, with_left: bool) -> list[Node]:
     """The falling values, the right vectors, and the left ones."""
     *batch, size = a.shape[:-1]
+    if jacobi.suits(a.dtype, size, singular=True):
+        return jacobi.svd(b, a, with_left)
     space, real, axis = Workspace(b, tuple(batch)), part_type(a.dtype), len(batch)
     left, right = _Side.of(space, linalg.adjoint(b, a)), _Side.of(space, a)
     products = space.zeros(a.dtype, 1, size)

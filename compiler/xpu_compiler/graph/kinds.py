@@ -163,7 +163,9 @@ KINDS: Mapping[str, Kind] = {
     "host_call": _opaque("arrays*", "function config"),
     "call": _opaque("arrays*", "payload"),
     "case": _opaque("captured*", "index branches", type_rules.case),
-    "while": _opaque("inits* captured*", "condition body", type_rules.while_loop),
+    # `settles_within` so many trips, and further ones leave an element of the batch that has ended as it is.
+    # For `most_unchecked`, see `passes.unchecked_trips`.
+    "while": _opaque("inits* captured*", "condition body settles_within? most_unchecked?", type_rules.while_loop),
     "repeat": _opaque("inits* captured*", "body counter trips", type_rules.repeat),
     "lanes": _opaque("targets* inputs*", "program in_place"),  # see `passes.lanes`
 }

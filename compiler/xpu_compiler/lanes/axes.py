@@ -58,6 +58,8 @@ def _along(node: Node) -> int | None:
 def _written_in_part(node: Node) -> list[int]:
     if node.op == "update":
         return [axis for axis, (x, y) in enumerate(zip(node.shape, node.operands[1].shape)) if x != y]
+    if node.op == "concatenate":
+        return [node.attrs["axis"]]
     if node.op != "scatter":
         return []
     updates, target = node.operands[-1], node.values[0]

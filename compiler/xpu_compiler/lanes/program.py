@@ -7,6 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 from xpu_compiler.dtypes import DType
 from xpu_compiler.sizes import Size
 
+FREE = frozenset({"view", "reshape", "constant", "size", "iota", "empty"})  # computed again from their operands
+SPARE_ARGUMENTS = 32  # for what a kernel takes beside its program's arrays and sizes
+
 
 class Unsuitable(Exception):
     """The nodes cannot be shown to make a right and small lane program, so they stay as they are."""
@@ -105,6 +108,10 @@ class LaneProgram:
         """Those that it both writes and reads."""
         loaded = {x.detail for x in walk(self.root.steps) if isinstance(x, Value) and x.op == "load"}
         return loaded.intersection(range(self.written_count))
+
+    def argument_count(self) -> int:
+        """Of its arrays and sizes."""
+        return len(self.dtypes) + sum(isinstance(x, Value) and x.op == "argument" for x in walk(self.root.steps))
 
     def __repr__(self) -> str:
         return f"<{self.name}: {sum(1 for _ in walk(self.root.steps))} steps on {self.lanes or 1} lanes>"

@@ -29,7 +29,6 @@ from xpu_compiler.sizes import Size
 _MOST_VALUES = 9000  # before those that nothing needs are dropped
 _MOST_STATE = 400  # variables of one loop
 _MOST_UPDATED_VARIABLES = 32  # a larger array that is changed in parts stays in memory
-FREE = frozenset({"view", "reshape", "constant", "size", "iota", "empty"})  # computed again from their operands
 
 
 class Stretch(NamedTuple):
@@ -56,6 +55,8 @@ def is_unrolled(loop: Node, axes: Axes, batch: Sequence[Axis]) -> bool:
     trips = loop.attrs.get("trips")
     if not isinstance(trips, int) or trips > LONGEST_UNROLLED:
         return False
+    if trips == 1:
+        return True
     written = state.only_written(loop)
     is_counted = any(
         loop.attrs["counter"] in sizes.symbols_in(_sizes_in(node)) for node in all_nodes(loop.attrs["body"])
@@ -292,7 +293,7 @@ class _Runner:
     def _while(self, node: Node, operands: Sequence[Array]) -> Sequence[Array]:
         code, count, condition = self.code, len(node.values), node.attrs["condition"]
         inits, split = operands[:count], len(condition.parameters)
-        test = awaited(condition)
+        test, most_trips = awaited(condition), node.attrs.get("settles_within")
         is_batched = any(number is not None for number in self.lane.layout(test))
         test = test if is_batched else condition.outputs[0]
 
@@ -313,13 +314,13 @@ class _Runner:
                     y is x or (y.op == "select" and y.operands[0] in active and y.operands[2] is x)
                     for x, y in zip(variables, nexts)
                 )
-                if is_batched and (not all(rests) or any(isinstance(x, Memory) for x in inits)):
+                if is_batched and (not (most_trips or all(rests)) or any(isinstance(x, Memory) for x in inits)):
                     raise Unsuitable("a lane that has ended may still change")
                 return goes_on(self._arrays(node.values, nexts, inits))
 
             return outputs, continues
 
-        return self._loop(node, inits, goes_on(inits), None, trip)
+        return self._loop(node, inits, goes_on(inits), most_trips, trip)
 
 
 def scalarise(stretch: Stretch, width: int) -> Scalarised:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from xpu_compiler import cost, sizes
+from xpu_compiler import sizes
 from xpu_compiler.dtypes import F32, F64
 from xpu_compiler.graph.contraction import product_sides
 from xpu_compiler.graph.kinds import KINDS, cost_of, role_of
@@ -14,8 +14,8 @@ from xpu_compiler.graph.node import Node, Region, all_nodes, regions_of, typical
 from xpu_compiler.lanes import timing
 from xpu_compiler.lanes.arrays import MOST_ELEMENTS
 from xpu_compiler.lanes.axes import Axes, Axis, extent_of
-from xpu_compiler.lanes.program import Unsuitable
-from xpu_compiler.lanes.scalarise import FREE, Scalarised, Stretch, is_unrolled, scalarise
+from xpu_compiler.lanes.program import FREE, SPARE_ARGUMENTS, Unsuitable
+from xpu_compiler.lanes.scalarise import Scalarised, Stretch, is_unrolled, scalarise
 from xpu_compiler.target import Target
 
 _LOOPS = ("while", "repeat")
@@ -25,7 +25,6 @@ _MOST_MULTIPLICATIONS = 1024  # of a small product
 _LEAST_BATCH = 256  # of small products
 _MOST_SEARCHED = 2000
 _MOST_LEADING = 24
-_LAUNCHES_IN_A_WAIT = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,31 +64,6 @@ def _has_lane_form(node: Node) -> bool:
     return all(x.op in _IN_LANES or role_of(x) not in ("anchor", "opaque", "product") for x in nodes)
 
 
-def _ordinary_time(nodes: Sequence[Node], target: Target) -> int:
-    """Roughly, as kernels of their own: one for the elementwise work, and one for every second anchor."""
-    time, anchors, nbytes, instructions = 0, 0, 0, 0
-    wait = sizes.typical(cost.time_of(target, cost.Work(launches=_LAUNCHES_IN_A_WAIT)))
-    for node in nodes:
-        regions = [] if role_of(node) == "anchor" else list(regions_of(node))
-        inner = sum(_ordinary_time(region.nodes(), target) for region in regions)
-        if node.op in _LOOPS:
-            moved = sum(sizes.typical(x.nbytes) for x in node.attrs["body"].outputs if x.op not in ("update", "result"))
-            inner += sizes.typical(cost.time_of(target, cost.Work(2 * moved, launches=0)))
-            trips = sizes.typical(node.attrs.get("trips", timing.ASSUMED_TRIPS))
-            time += trips * (inner + wait * (node.op == "while"))
-        elif node.op in ("case", "read_sizes"):
-            time += inner or wait
-        elif anchor := KINDS[node.op].anchor:
-            anchors += 1
-            nbytes += sum(
-                sizes.typical(x.nbytes) for x in node.operands[node.attrs.get("in_place", 0) :] if x.op not in FREE
-            )
-            instructions += 2 * sizes.typical(anchor.flops(node))
-        elif role_of(node) in ("elementwise", "layout"):
-            instructions += typical_count(node) * cost_of(node)
-    return time + sizes.typical(cost.time_of(target, cost.Work(nbytes, instructions, launches=1 + anchors // 2)))
-
-
 class Finder:
     """Finds the lane programs of one region."""
 
@@ -103,8 +77,10 @@ class Finder:
         for stretch in self._proposals(seed, later) if _has_lane_form(seed) else ():
             with contextlib.suppress(Unsuitable):
                 result = scalarise(stretch, self._width)
+                if 8 * (result.program.argument_count() + SPARE_ARGUMENTS) > self._target.max_argument_bytes:
+                    continue
                 time = sizes.typical(timing.time_of(result.program, self._target))
-                if seed.op == "dot" or time < _ordinary_time(stretch.members, self._target):
+                if seed.op == "dot" or time < timing.ordinary_time(stretch.members, self._target):
                     members = [x for x in stretch.members if x.op != "view" or x in result.outputs]
                     self._taken.update(x for node in members for x in node.values)
                     return Joined(members, result)

@@ -1,14 +1,16 @@
-"""How long a lane program takes, and so whether it must run in slices."""
+"""How long a lane program takes, beside ordinary kernels, and so whether it must run in slices."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from xpu_compiler import cost, sizes
-from xpu_compiler.graph.kinds import KINDS
-from xpu_compiler.lanes.program import LaneProgram, Loop, Step, Store, walk
+from xpu_compiler.graph.kinds import KINDS, cost_of, role_of
+from xpu_compiler.graph.node import Node, regions_of, typical_count
+from xpu_compiler.lanes.program import FREE, LaneProgram, Loop, Step, Store, walk
 from xpu_compiler.sizes import Size
 from xpu_compiler.target import Target
 
 ASSUMED_TRIPS = 16  # of a loop that data ends
+_LAUNCHES_IN_A_WAIT = 4
 _ACCESS_COST = 2
 _WAITING_COST = 32  # of an access, where it is safer to overrate it
 _SLICE_NS = 20_000_000  # far below what makes a driver reset the GPU, and far above a launch
@@ -50,6 +52,38 @@ def time_of(program: LaneProgram, target: Target) -> Size:
     work = work_of(program.root.steps)
     shared = cost.time_of(target, cost.Work(instructions=work * sizes.round_up(program.lanes or 1, program.width)))
     return sizes.maximum(shared, work * round(1000 * target.rates.instruction_ns))
+
+
+def wait_time(target: Target) -> int:
+    """What is lost when the host waits for the device, and the queue runs empty."""
+    return sizes.typical(cost.time_of(target, cost.Work(launches=_LAUNCHES_IN_A_WAIT)))
+
+
+def ordinary_time(nodes: Sequence[Node], target: Target) -> int:
+    """Roughly, as kernels of their own: one for the elementwise work, and one for every second anchor."""
+    time, anchors, nbytes, instructions = 0, 0, 0, 0
+    wait = wait_time(target)
+    for node in nodes:
+        regions = [] if role_of(node) == "anchor" else list(regions_of(node))
+        inner = sum(ordinary_time(region.nodes(), target) for region in regions)
+        if node.op in ("while", "repeat"):
+            moved = sum(sizes.typical(x.nbytes) for x in node.attrs["body"].outputs if x.op not in ("update", "result"))
+            inner += sizes.typical(cost.time_of(target, cost.Work(2 * moved, launches=0)))
+            trips = sizes.typical(node.attrs.get("trips", ASSUMED_TRIPS))
+            time += trips * (inner + wait * (node.op == "while"))
+        elif node.op in ("case", "read_sizes"):
+            time += inner or wait
+        elif node.op == "lanes":
+            time += sizes.typical(time_of(node.attrs["program"], target))
+        elif anchor := KINDS[node.op].anchor:
+            anchors += 1
+            nbytes += sum(
+                sizes.typical(x.nbytes) for x in node.operands[node.attrs.get("in_place", 0) :] if x.op not in FREE
+            )
+            instructions += 2 * sizes.typical(anchor.flops(node))
+        elif role_of(node) in ("elementwise", "layout"):
+            instructions += typical_count(node) * cost_of(node)
+    return time + sizes.typical(cost.time_of(target, cost.Work(nbytes, instructions, launches=1 + anchors // 2)))
 
 
 def _bounded_work(steps: Iterable[Step]) -> int | None:

@@ -6,7 +6,7 @@ A GPU takes them all, since a host call stalls its queue. On the CPU device they
 from collections.abc import Sequence
 
 from xpu_compiler import cost, sizes
-from xpu_compiler.decompositions import spectra
+from xpu_compiler.decompositions import jacobi, spectra
 from xpu_compiler.dtypes import arithmetic_type
 from xpu_compiler.graph.builder import Builder
 from xpu_compiler.graph.node import Node, Region
@@ -17,12 +17,15 @@ from xpu_compiler.target import Target
 _HOST_CALL_NS = 20_000  # for each matrix
 _HOST_INSTRUCTIONS = 3  # for each of rows * columns², with LAPACK's tuned products
 _OUR_INSTRUCTIONS = 30
+_LONGEST_TINY = 64
 _BISECTION_INSTRUCTIONS = 30  # for each bit of each root, and each pole
 
 
-def _is_faster_on_device(a: Node, target: Target) -> bool:
+def _is_faster_on_device(a: Node, target: Target, singular: bool) -> bool:
     *batch, rows, columns = map(sizes.typical, a.shape)
     count, short, long = sizes.product(batch), min(rows, columns), max(rows, columns)
+    if jacobi.suits(arithmetic_type(a.dtype), short, singular=singular) and long <= _LONGEST_TINY:
+        return True
     cube, bits = count * long * short * short, 8 * a.dtype.itemsize
     bisections = count * sizes.round_up(short, target.rates.lanes) * 2 * short * bits * _BISECTION_INSTRUCTIONS
     ours = cost.Work(instructions=_OUR_INSTRUCTIONS * cube + bisections, launches=4 * short + 40)
@@ -35,8 +38,9 @@ def _moves(node: Node, target: Target) -> bool:
         return False
     (a,) = node.operands
     is_ordered = any(sizes.is_nonnegative(sign * (a.shape[-2] - a.shape[-1])) for sign in (1, -1))
-    is_known = node.attrs["function"] == "eigh" or is_ordered
-    return is_known and a.count != 0 and (target.family == "gpu" or _is_faster_on_device(a, target))
+    singular = node.attrs["function"] == "svd"
+    is_known = not singular or is_ordered
+    return is_known and a.count != 0 and (target.family == "gpu" or _is_faster_on_device(a, target, singular))
 
 
 def _on_device(b: Builder, node: Node, a: Node) -> list[Node]:

@@ -93,7 +93,16 @@ def _while(plan: RegionPlan, node: Node) -> None:
     body = planner.plan(node.attrs["body"], carried + captured[split:], borrowed=set(captured))
     answer, (symbol, holds) = planner.new_buffer(), planner.symbols.fresh()
     condition = (*test.handing_over([answer]), ReadSize(symbol, answer, "bool"), Release(answer))
-    plan.commands.append(While(condition, sizes.formula(holds), body.handing_over(carried)))
+    trips = body.handing_over(carried)
+    if most := node.attrs.get("most_unchecked"):
+        # The runs grow with the loop, so that at most a fifth of all trips lie past its end.
+        (counter, trip), (limit, stop) = planner.symbols.fresh(), planner.symbols.fresh()
+        plan.commands.append(Assign(counter, 0))
+        trips = (
+            Assign(limit, sizes.formula(trip + sizes.minimum(1 + trip // 4, most))),
+            While((), sizes.formula(sizes.less(trip, stop)), (*trips, Assign(counter, sizes.formula(trip + 1)))),
+        )
+    plan.commands.append(While(condition, sizes.formula(holds), trips))
 
 
 @opaque("repeat")

@@ -14,6 +14,7 @@ from xpu_compiler.target import Target
 _WIDTHS = (4, 8)  # launches in one. Shorter runs are padded; longer ones would fill the registers with arguments.
 _LEAST_RUN = 3  # but a cache's keys and values are updated in pairs
 _MOST_MIXED = 4
+_MOST_MIXED_UPDATES = 16  # as of a scan's stacked outputs
 _MAX_HELD_BYTES = 64 << 20  # of temporaries that a merged launch keeps alive together
 
 
@@ -61,7 +62,8 @@ class _Window:
 
     def _mixed(self, target: Target) -> list[Launch]:
         launches = [launch for alike in self.launches.values() for launch in alike]
-        is_mixture = len(self.launches) > 1 and len(launches) <= _MOST_MIXED and any(map(_is_update, self.launches))
+        most = _MOST_MIXED_UPDATES if all(map(_is_update, self.launches)) else _MOST_MIXED
+        is_mixture = len(self.launches) > 1 and len(launches) <= most and any(map(_is_update, self.launches))
         return [mixed] if is_mixture and (mixed := mixed_launch(launches, target)) else []
 
     def _by_kernel(self, target: Target) -> Iterator[Launch]:

@@ -35,11 +35,6 @@ class LaneJob:
         return sizes.ceildiv(self.program.lanes or 1, self.program.width)
 
 
-def lanes_in_a_loop(target: Target) -> int:
-    """On Intel's GPUs the lanes share a fixed set of registers, but fewer than 16 leave the units half idle."""
-    return min(size for size in target.sub_group_sizes if size >= 16)
-
-
 def _launch(job: LaneJob, w: LaneWriter) -> Launch:
     program, lanes = job.program, job.program.lanes or 1
     text, arguments = w.module(program.name)

@@ -10,7 +10,7 @@ from xpu_compiler import sizes
 from xpu_compiler.codegen import elementwise
 from xpu_compiler.codegen.source import Source, Tile, TileShape, joint_shape, signature_type
 from xpu_compiler.dtypes import BOOL, F32, I8, I32, SIGNED, UNSIGNED, DType
-from xpu_compiler.lanes.program import LaneProgram, Loop, Step, Store, Value
+from xpu_compiler.lanes.program import SPARE_ARGUMENTS, LaneProgram, Loop, Step, Store, Value
 from xpu_compiler.program import Pointer, Scalar
 from xpu_compiler.sizes import Size
 from xpu_compiler.target import Target
@@ -19,7 +19,6 @@ _FLOAT_LITERALS = (0, 0.5, 1, 2, math.inf)
 _GREATEST_INTEGER_LITERAL = 32  # a greater one may be a size
 _WANT_LITERAL = frozenset({"shift_left", "shift_right_logical", "shift_right_arithmetic", "power"})
 _POINTER_ALIGNMENT = 16
-_SPARE_ARGUMENTS = 64  # for the sizes and pointers that are met after the constants
 
 
 class LaneWriter(Source):
@@ -29,6 +28,8 @@ class LaneWriter(Source):
         self.tiles: dict[Value, Tile] = {}
         self._buffers, self._last_access = buffers, ""
         self._updated = program.updated_arrays()
+        self._room = target.max_argument_bytes // 8 - SPARE_ARGUMENTS - program.argument_count()
+        self._passed: set[Value] = set()  # the constants that are arguments
         index_type = program.index_type
         self.number = elementwise.convert(self, self.emit("tl.program_id(0)", I32, stem="program"), index_type)
         self.place = self.emit(f"tl.arange(0, {width})", I32, (width,), "place")
@@ -76,9 +77,10 @@ class LaneWriter(Source):
         is_plain = (
             abs(float(number)) in _FLOAT_LITERALS if dtype.is_float else abs(int(number)) <= _GREATEST_INTEGER_LITERAL
         )
-        is_full = len(self.arguments) >= self.target.max_argument_bytes // 8 - _SPARE_ARGUMENTS
+        is_full = value not in self._passed and len(self._passed) >= self._room
         if value.op == "literal" or is_plain or dtype.bits < 32 or is_full:
             return elementwise.literal(self, number, dtype)
+        self._passed.add(value)
         passed = dtype if dtype.is_float else SIGNED[dtype.bits]
         bits = np.asarray(number).view(f"i{dtype.itemsize}").item()
         return elementwise.convert(self, self.size("constant", bits, passed, value), dtype)
