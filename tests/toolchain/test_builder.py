@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 import signal
@@ -9,6 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import psutil
 import pytest
 
 from xpu_compiler.errors import CompileError
@@ -146,6 +148,24 @@ def test_an_interrupt_ends_the_build_and_its_worker(tmp_path):
     signal.signal(signal.SIGINT, previous)
     assert not os.path.exists(f"/proc/{int(marker.read_text())}")
     assert builder.build([kernel()], BMG)
+
+
+def test_a_script_may_have_the_name_of_a_module(tmp_path):
+    (tmp_path / "triton.py").write_text("raise SystemExit('a worker imported this')")
+    finished = run_script(tmp_path, "builder.build(kernels[:1], target)")
+    assert finished.returncode == 0, finished.stderr
+
+
+def test_a_busy_worker_ends_when_its_parent_is_killed(tmp_path):
+    marker = tmp_path / "pid"
+    note = f"print(os.getpid(), file=open({str(marker)!r}, 'w'), flush=True)"
+    endless = kernel(preamble=f"{note}; os.kill(os.getppid(), 9); sum(range(1 << 60))")  # it holds the GIL
+    assert run_script(tmp_path, f"builder.build([{endless!r}], target)").returncode == -signal.SIGKILL
+    with contextlib.suppress(psutil.NoSuchProcess):
+        worker, deadline = psutil.Process(int(marker.read_text())), time.monotonic() + 20
+        while worker.status() != psutil.STATUS_ZOMBIE:
+            assert time.monotonic() < deadline or worker.kill()
+            time.sleep(0.05)
 
 
 def test_parent_and_child_both_build_after_a_fork(tmp_path):

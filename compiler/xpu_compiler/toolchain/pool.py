@@ -23,25 +23,37 @@ _MAX_WORKERS = 16  # each takes about 200 MB
 _POLL_SECONDS = 0.25
 _LOG_TAIL_BYTES = 4000
 _PACKAGE_ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-_START = "import sys; sys.path[:] = sys.argv[1:]; from xpu_compiler.toolchain.worker import serve; serve()"
+_START = "import sys; sys.path[:] = sys.argv[2:]; from xpu_compiler.toolchain.worker import serve; serve(sys.argv[1])"
 # These change the code that Triton makes, and the cache's key does not cover them.
 _TRITON_SETTINGS = ("TRITON_", "MLIR_", "LLVM_", "DISABLE_LLVM_OPT", "DISABLE_PTXAS_OPT")
 
 
+def _import_path() -> list[str]:
+    """This process's, but for the user's own folders, where a script may have the name of a module."""
+    script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
+    own = {os.path.realpath(""), os.path.dirname(os.path.realpath(script)) if script else ""}
+    paths = [os.path.realpath(entry) for entry in sys.path]
+    return [*(x for x in paths if x not in own or os.path.isdir(os.path.join(x, "triton"))), _PACKAGE_ROOT]
+
+
 class _Worker:
     def __init__(self) -> None:
-        environment = {name: value for name, value in os.environ.items() if not name.startswith(_TRITON_SETTINGS)}
+        dropped = (*_TRITON_SETTINGS, "PYTHONPATH")
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
+        lifeline, self._lifeline = (os.fdopen(end, mode) for end, mode in zip(os.pipe(), ("rb", "wb")))
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (it lives as long as the worker)
         # A session of its own keeps Ctrl-C from the worker: the parent decides what an interrupt means.
         self.process = subprocess.Popen(
-            [sys.executable, "-c", _START, *map(str, sys.path), _PACKAGE_ROOT],
+            [sys.executable, "-P", "-c", _START, str(lifeline.fileno()), *_import_path()],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
             env=environment,
             bufsize=0,
             start_new_session=True,
+            pass_fds=[lifeline.fileno()],
         )
+        lifeline.close()
         assert self.process.stdin and self.process.stdout
         self._requests, self.replies = self.process.stdin, self.process.stdout
         self._received = bytearray()
@@ -77,7 +89,7 @@ class _Worker:
         self.process.wait()
 
     def close(self) -> None:
-        for file in (self._requests, self.replies, self._log):
+        for file in (self._requests, self.replies, self._log, self._lifeline):
             file.close()
 
     def _log_tail(self) -> str:
