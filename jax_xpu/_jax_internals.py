@@ -99,9 +99,9 @@ def register_lowerings(platform: str, rules: Mapping[str, Callable[..., Any]]) -
     mlir._platform_specific_lowerings[platform] = _RulesByName(platform, rules)
 
 
-def lowering_of(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The rule that lowers a primitive with one result as `function`."""
-    return mlir.lower_fun(function, multiple_results=False)
+def lowering_of(function: Callable[..., Any], *, multiple_results: bool = False) -> Callable[..., Any]:
+    """The rule that lowers a primitive as `function`."""
+    return mlir.lower_fun(function, multiple_results=multiple_results)
 
 
 dense_ragged_dot: Callable[..., Any] = lax._ragged_dot_general_impl

@@ -21,6 +21,7 @@ from xpu_compiler.kernel import Kernel, Options
 from xpu_compiler.launch_limits import check_options
 from xpu_compiler.passes.aligned_dots import align_dots
 from xpu_compiler.passes.attention import fuse_attention
+from xpu_compiler.passes.chunked_scores import chunk_scores
 from xpu_compiler.passes.complex_numbers import lower_complex
 from xpu_compiler.passes.contraction import contract
 from xpu_compiler.passes.dots import lower_dots, lower_thin_dots
@@ -65,6 +66,8 @@ def _passes(
     if ("grouped_gemm", target.family) not in SCHEDULES:
         yield "looping over groups", by_rule(loop_over_groups)
     yield "lowering products", by_rule(lower_dots)
+    if ("attention", target.family) not in SCHEDULES:
+        yield "chunking scores", functools.partial(chunk_scores, symbols=symbols, target=target)
     yield "lowering small types", by_rule(lower_small_types)
     yield "packing small types", functools.partial(pack_small_types, symbols=symbols)
     if lane_count:

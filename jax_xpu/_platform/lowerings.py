@@ -10,6 +10,7 @@ import jax
 
 from jax_xpu import _jax_internals
 from jax_xpu._platform.ragged_dot import lower_ragged_dot
+from jax_xpu._platform.scaled_matmul import lower_scaled_matmul
 from xpu_compiler.host_functions import CALLBACK, FACTORISATIONS, LU_TARGET, SPECTRA, TARGET_PREFIX, TINY_SIDE
 
 # By a random handle, so that a module from another process can name none. JAX keeps each alive until it is loaded.
@@ -19,9 +20,10 @@ _FLAGS = ("compute_left_eigenvectors", "compute_right_eigenvectors", "compute_uv
 
 
 def register(platform: str) -> None:
-    rules = {name: functools.partial(_factorisation, name) for name in FACTORISATIONS}
+    rules: dict[str, Callable[..., Any]] = {name: functools.partial(_factorisation, name) for name in FACTORISATIONS}
     rules |= {name: functools.partial(_callback, name) for name in _jax_internals.CALLBACK_PRIMITIVES}
     others = {"check": _jax_internals.lower_undischarged_check, "ragged_dot_general": lower_ragged_dot, "lu": _lu}
+    rules["scaled_matmul"] = lower_scaled_matmul
     _jax_internals.register_lowerings(platform, {**rules, **others})
     for target in (LU_TARGET, *SPECTRA.values()):
         _jax_internals.declare_stable_custom_call(target)

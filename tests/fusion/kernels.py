@@ -9,7 +9,7 @@ from xpu_compiler.target import named_target
 
 def compiled(function, *arguments, target="bmg"):
     types = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arguments)
-    module = jax.export.export(jax.jit(function))(*types).mlir_module_serialized
+    module = jax.export.export(jax.jit(function), platforms=["xpu"])(*types).mlir_module_serialized
     return compile_module(module, named_target(target))
 
 

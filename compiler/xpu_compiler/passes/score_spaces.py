@@ -262,13 +262,21 @@ def _made_after(first: Node, roots: Sequence[Node]) -> set[Node]:
     return found
 
 
+def shifted_exponentials(nodes: Sequence[Node]) -> list[Node]:
+    return [node for node in nodes if node.op == "exponential" and node.operands[0].op == "subtract"]
+
+
+def scores_around(start: Node, region: Region, users: Mapping[Node, Sequence[Node]], target: Target) -> set[Node]:
+    """The arrays as large as `start` that are made with it from shallow products. Empty if they must be stored."""
+    nodes = _spread(start, users, target)
+    is_nested = any(x in nodes for node in nodes if node.op == "dot" for x in node.operands)
+    return nodes if start in nodes and nodes.isdisjoint(region.outputs) and not is_nested else set()
+
+
 def _space_around(
     start: Node, region: Region, users: Mapping[Node, Sequence[Node]], target: Target
 ) -> ScoreSpace | None:
-    nodes = _spread(start, users, target)
-    if start not in nodes or nodes.intersection(region.outputs):
-        return None
-    if any(x in nodes for node in nodes if node.op == "dot" for x in node.operands):
+    if not (nodes := scores_around(start, region, users, target)):
         return None
     found = []
     for node in sorted({user for node in nodes for user in users[node]} - nodes, key=lambda node: node.id):
@@ -296,7 +304,7 @@ def _space_around(
 
 
 def score_spaces(region: Region, nodes: Sequence[Node], target: Target) -> list[ScoreSpace]:
-    starts = [node for node in nodes if node.op == "exponential" and node.operands[0].op == "subtract"]
+    starts = shifted_exponentials(nodes)
     users = users_of(nodes) if starts else {}
     spaces: list[ScoreSpace] = []
     taken: set[Node] = set()

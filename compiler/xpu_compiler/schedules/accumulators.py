@@ -1,6 +1,6 @@
 """How `reduce` and `fold` accumulate, whatever the loops around them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from xpu_compiler.codegen import elementwise
 from xpu_compiler.codegen.index_writer import Masks
@@ -166,22 +166,30 @@ class RunningState:
         return [[state.value()] if isinstance(state, Sum) else state for state in self._states.values()]
 
 
+Passes = tuple[list[tuple[list[Accumulator], list[Node]]], list[Node]]
+
+
 def passes_of(
-    group: Group, accumulator_for: Callable[[Node], Accumulator] = accumulator_for
-) -> tuple[list[tuple[list[Accumulator], list[Node]]], list[Node]]:
-    """For each pass over a row, what it accumulates and what it stores. Then the outputs with one value a row."""
-    column = group.axes[1]
+    group: Group,
+    accumulator_for: Callable[[Node], Accumulator] = accumulator_for,
+    riders: Mapping[Node, Node] | None = None,
+) -> Passes:
+    """For each pass over a row, what it accumulates and what it stores. Then the outputs with one value a row.
+
+    `riders` are anchors that the accumulator of an earlier one computes too.
+    """
+    column, riders = group.axes[1], riders or {}
     anchor_pass: dict[Node, int] = {}
 
     def first_pass(node: Node) -> int:
         return max((anchor_pass.get(anchor_of(x), -1) + 1 for x in group.upstream([node])), default=0)
 
     for anchor in group.anchors:
-        anchor_pass[anchor] = first_pass(anchor)
+        anchor_pass[anchor] = anchor_pass[riders[anchor]] if anchor in riders else first_pass(anchor)
     output_pass = {node: first_pass(node) for node in group.outputs if column in group.members[node].variables()}
     passes = [
         (
-            [accumulator_for(anchor) for anchor in group.anchors if anchor_pass[anchor] == number],
+            [accumulator_for(x) for x in group.anchors if anchor_pass[x] == number and x not in riders],
             [node for node in output_pass if output_pass[node] == number],
         )
         for number in range(1 + max([*anchor_pass.values(), *output_pass.values()]))

@@ -19,7 +19,7 @@ from xpu_compiler.graph import index
 from xpu_compiler.graph.index import Index, Var
 from xpu_compiler.graph.node import Node
 from xpu_compiler.program import Allocate, Command, Launch, Release
-from xpu_compiler.schedules.accumulators import Accumulator, RunningState, accumulator_for, passes_of
+from xpu_compiler.schedules.accumulators import Accumulator, Passes, RunningState, accumulator_for, passes_of
 from xpu_compiler.schedules.gpu.reduction_tiles import (
     ReductionTiles,
     both_ways_choices,
@@ -27,6 +27,7 @@ from xpu_compiler.schedules.gpu.reduction_tiles import (
     sized,
     sweep_work,
 )
+from xpu_compiler.schedules.gpu.running_maximum import fewest_passes
 from xpu_compiler.schedules.sums import is_long
 from xpu_compiler.schedules.table import candidates, lanes_of, power_of_two, schedule
 from xpu_compiler.sizes import Size
@@ -142,9 +143,20 @@ def _bind_rows(w: KernelWriter, row: Var, first: Tile | None, count: int) -> Non
         w.bind_tile(row, first, w.lanes(count, 0, 2))
 
 
+def _passes(job: Job, tiles: ReductionTiles, group: Group, chunk: "Size | None" = None) -> Passes:
+    plain, fewest = passes_of(group), fewest_passes(group)
+    if tiles.holds_row or len(fewest[0]) == len(plain[0]):
+        return plain
+    return (
+        plain
+        if is_long(job, sizes.ceildiv(group.axes[1].extent if chunk is None else chunk, tiles.columns))
+        else fewest
+    )
+
+
 def _reduce_rows(w: KernelWriter, tiles: ReductionTiles, group: Group) -> None:
     """All passes over the rows that are bound."""
-    passes, row_outputs = passes_of(group)
+    passes, row_outputs = _passes(w.job, tiles, group)
     for accumulators, outputs in passes:
         if _has_odd_rows(w.job, tiles):
             states = _sweep_odd_row(w, tiles, accumulators, lambda total: total.read(w), outputs)
@@ -159,9 +171,8 @@ def _whole_rows(job: Job, tiles: ReductionTiles) -> Launch:
     w, row = KernelWriter(job), job.group.axes[0]
     _bind_rows(w, row, w.split_program((row, tiles.rows))[0], tiles.rows)
     _reduce_rows(w, tiles, job.group)
-    return _launch(
-        w, tiles, sizes.ceildiv(row.extent, tiles.rows), sweep_work(job, tiles, len(passes_of(job.group)[0]))
-    )
+    work = sweep_work(job, tiles, len(_passes(job, tiles, job.group)[0]))
+    return _launch(w, tiles, sizes.ceildiv(row.extent, tiles.rows), work)
 
 
 class _Partials:
@@ -227,7 +238,7 @@ def _chunk_bounds(w: KernelWriter, var: Var, number: Tile | None, chunk: Size) -
 def _split_rows(job: Job, tiles: ReductionTiles, chunk: Size) -> list[Command]:
     """Each pass is a kernel over chunks of the rows, and one that combines what they found."""
     row, column = job.group.axes
-    passes, row_outputs = passes_of(job.group)
+    passes, row_outputs = _passes(job, tiles, job.group, chunk)
     part = Var("part", sizes.ceildiv(column.extent, chunk))
     partials, launches = _Partials(job, row, part, kept_is_fast=tiles.rows > 1), []
     programs, work = sizes.ceildiv(row.extent, tiles.rows) * part.extent, sweep_work(job, tiles, len(passes), chunk)
@@ -278,6 +289,6 @@ def _schedule(job: Job) -> Sequence[Command]:
     if job.group.crossing:
         return candidates(job, [_both_ways(job, *choice) for choice in both_ways_choices(job)])
     can_split = sum(len(anchor.values) + 1 for anchor in job.group.anchors) <= len(job.scratch)
-    plans = reduction_plans(job, len(passes_of(job.group)[0]), can_split=can_split)
+    plans = reduction_plans(job, len(fewest_passes(job.group)[0]), can_split=can_split)
     choices = [[_whole_rows(job, tiles)] if chunk is None else _split_rows(job, tiles, chunk) for tiles, chunk in plans]
     return candidates(job, choices)
