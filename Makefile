@@ -9,7 +9,7 @@ BIN := $(abspath $(VENV))/bin
 INSTALLED := $(VENV)/.installed
 export PATH := $(BIN):$(PATH)
 
-.PHONY: build test test-slow test-native test-intel test-install test-bazel lint demo rig
+.PHONY: build test test-slow test-native test-intel test-install test-bazel lint demo chat rig
 
 # Builds in $(1) for the Python $(2), and puts the module in $(3). The lock serves two makes at once, and the rename
 # leaves running processes their old module.
@@ -58,6 +58,9 @@ lint: $(INSTALLED)
 
 demo: build
 	python -m examples.generate
+
+chat: build
+	python -m examples.chat $(ARGS)
 
 # For a machine that cannot build or install: copy the tree and build/rig, and set PYTHONPATH=build/rig:.:compiler.
 rig: export PYTHONPATH = $(wildcard $(abspath $(VENV))/lib/python*/site-packages)

@@ -49,7 +49,7 @@ def timed_generation(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("prompt", nargs="?", default="The best way to learn a new programming language is")
+    parser.add_argument("prompt", nargs="?", default="The history of the city begins in")
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a GPT-2 checkpoint on Hugging Face")
     parser.add_argument("--tokens", type=int, default=32, help="how many to generate")
     arguments = parser.parse_args()

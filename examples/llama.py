@@ -106,21 +106,24 @@ def quantise(matrix: Array, dtype: Any) -> Quantised:
     return Quantised(codes_for(scales).astype(dtype).reshape(matrix.shape), scales[..., 0])
 
 
+def _dtype_for(name: str, weight_type: str) -> Any:
+    suffers = name in (EMBEDDING, HEAD) and weight_type == "int4"  # these two lose most at 4 bits
+    return BF16 if name.endswith(("norm.weight", ".bias")) else jnp.int8 if suffers else WEIGHT_TYPES[weight_type]
+
+
 def stored(name: str, tensor: Array, weight_type: str) -> Any:
     """A bf16 tensor of the checkpoint, as the model holds it."""
-    if tensor.ndim == 1 or weight_type == "bf16":
-        return tensor
-    # These two suffer most from 4 bits.
-    return quantise(tensor, jnp.int8 if name in (EMBEDDING, HEAD) else WEIGHT_TYPES[weight_type])
+    dtype = _dtype_for(name, weight_type)
+    return tensor if dtype == BF16 else quantise(tensor, dtype)
 
 
 def weight_types(config: Config, weight_type: str) -> Weights:
     """The shapes and types of the `stored` weights."""
-    shapes = parameter_shapes(config).items()
-    return {
-        name: jax.eval_shape(partial(stored, name, weight_type=weight_type), jax.ShapeDtypeStruct(shape, BF16))
-        for name, shape in shapes
-    }
+    types: Weights = {}
+    for name, shape in parameter_shapes(config).items():
+        dtype, whole = _dtype_for(name, weight_type), jax.ShapeDtypeStruct(shape, BF16)
+        types[name] = whole if dtype == BF16 else quantise.eval_shape(whole, dtype)
+    return types
 
 
 def _dequantised(weight: Array | Quantised) -> Array:

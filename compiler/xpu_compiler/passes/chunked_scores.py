@@ -42,7 +42,8 @@ def _operand_cuts(node: Node, axis: int) -> list[Cut] | None:
     (x,), own = node.operands, [i for i, size in enumerate(node.operands[0].shape) if size == node.shape[axis]]
     if node.op == "reshape":
         before = sizes.product(node.shape[:axis])
-        return next(([(x, i)] for i in own if sizes.product(x.shape[:i]) == before), None)
+        kept: list[Cut] = [(x, i) for i in own if sizes.product(x.shape[:i]) == before]
+        return kept[:1] or None
     moved = [i for i, axis_map in enumerate(node.attrs["maps"]) if axis in dict(axis_map.steps)]
     if len(moved) == 1 and moved[0] in own and node.attrs["maps"][moved[0]] == follows(axis):
         return [(x, moved[0])]
