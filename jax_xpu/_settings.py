@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from jax_xpu._runtime.features import FEATURES
 from xpu_compiler.target import TARGETS
 from xpu_compiler.toolchain.cache import DEFAULT_LIMIT_BYTES
 
@@ -35,6 +36,8 @@ class Settings:
     dump_dir: Path | None
     autotune: bool | None  # None leaves it to the device
     deterministic: bool
+    disabled: frozenset[str]
+    first_check: bool | None  # None leaves it to the device
     graphs: bool
     profile: bool
     check_memory: bool
@@ -49,6 +52,8 @@ def settings() -> Settings:
         dump_dir=_path("DUMP_DIR"),
         autotune=_switch("AUTOTUNE"),
         deterministic=bool(_switch("DETERMINISTIC")),
+        disabled=_features("DISABLE"),
+        first_check=_switch("FIRST_CHECK"),
         graphs=_switch("GRAPHS") is not False,
         profile=bool(_switch("PROFILE")),
         check_memory=bool(_switch("CHECK_MEMORY")),
@@ -65,6 +70,15 @@ def _switch(name: str) -> bool | None:
     if text and text.lower() not in _SWITCHES:
         raise SettingError(f"JAX_XPU_{name} is {text!r}. Set it to 1 or 0.")
     return _SWITCHES.get(text.lower())
+
+
+def _features(name: str) -> frozenset[str]:
+    names = frozenset(filter(None, (entry.strip().lower() for entry in _text(name).split(","))))
+    if unknown := sorted(names.difference(FEATURES)):
+        raise SettingError(
+            f"JAX_XPU_{name} holds {unknown[0]!r}. It takes a comma-separated list of {', '.join(FEATURES)}."
+        )
+    return names
 
 
 def _path(name: str) -> Path | None:

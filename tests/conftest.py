@@ -9,6 +9,7 @@ from tests.reference import has_float64
 from xpu_compiler import checking
 
 DEVICE_NAMES = os.environ.setdefault("JAX_XPU_DEVICES", "opencl:cpu,emulate:generic").split(",")
+os.environ.setdefault("JAX_XPU_FIRST_CHECK", "0")  # a driver with no hardware computes nothing
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 checking.turn_on_when(lambda: True)
 

@@ -10,7 +10,7 @@ import jax
 
 from jax_xpu import _native
 from jax_xpu._errors import DeviceError
-from jax_xpu._runtime import drivers
+from jax_xpu._runtime import drivers, features, first_check
 from jax_xpu._runtime.targets import target_of
 from jax_xpu._settings import Selector, SettingError, settings
 from xpu_compiler.target import TARGETS, Target
@@ -19,8 +19,10 @@ _INTEL_GPU_FAMILIES = ("level_zero", "opencl:gpu")  # the better driver first
 
 
 class Device:
-    def __init__(self, selector: Selector) -> None:
+    def __init__(self, selector: Selector, disabled: frozenset[str] | None = None) -> None:
+        """With `disabled`, just those features are off, and the device is not checked."""
         self.selector = selector
+        self._given_disabled = disabled
         self._queue: _native.Queue | None = None
         self._opening = threading.Lock()
 
@@ -61,7 +63,26 @@ class Device:
         )
 
     @functools.cached_property
+    def verdict(self) -> first_check.Verdict:
+        wanted = settings().first_check
+        wanted = self.selector.family in _INTEL_GPU_FAMILIES if wanted is None else wanted
+        is_checked = wanted and self._given_disabled is None
+        return first_check.verdict_for(self.name, self.identity) if is_checked else first_check.Verdict()
+
+    @functools.cached_property
+    def disabled(self) -> frozenset[str]:
+        given = self._given_disabled
+        return settings().disabled.union(self.verdict.faults) if given is None else given
+
+    @functools.cached_property
     def target(self) -> Target:
+        target = features.without(self.offered_target, self.disabled)
+        # Measured rates differ from run to run, and with them the order of a sum might.
+        return target if target.deterministic else replace(target, rates=self.verdict.applied_to(target.rates))
+
+    @functools.cached_property
+    def offered_target(self) -> Target:
+        """By the driver's word alone."""
         if self.is_emulated:
             target = replace(TARGETS[self.selector.chip], on_cpu_runtime=True, can_update_graphs=False)
             target = replace(target, has_fp64=target.has_fp64 or target.name == "generic")  # as every recent chip has
@@ -82,6 +103,7 @@ class Device:
 
     def _open(self) -> _native.Queue:
         chosen = settings()
+        chosen = replace(chosen, graphs=chosen.graphs and "replay" not in self.disabled)
         with nullcontext() if self.is_gpu else drivers.exporting_cpu_compiler_options():
             queue = self._found.driver.open(self._found.index, chosen.graphs, chosen.check_memory)
         if chosen.profile:

@@ -70,7 +70,7 @@ def _all_devices() -> list[device_list.Device]:
 
 
 def _describe(device: device_list.Device) -> str:
-    target, info = device.target, device.info
+    target, info = device.offered_target, device.info
     features = {"fp64": target.has_fp64, "DPAS": target.dpas, "2D block I/O": target.has_block_io}
     facts = [f"target {target.name}", f"{info.compute_units} compute units", f"{info.memory_bytes / 2**30:.1f} GiB"]
     facts += [name for name, has_it in features.items() if has_it]

@@ -84,7 +84,7 @@ def test_a_change_to_any_file_of_the_toolchain_changes_the_key(tmp_path, monkeyp
     key = kernel_key(kernel(), BMG)
     folder = shutil.copytree(build._FOLDER, tmp_path / "toolchain", ignore=shutil.ignore_patterns("__pycache__"))
     monkeypatch.setattr(build, "_FOLDER", folder)
-    monkeypatch.setattr(build, "_toolchain_version", build._toolchain_version.__wrapped__)
+    monkeypatch.setattr(build, "toolchain_version", build.toolchain_version.__wrapped__)
     assert kernel_key(kernel(), BMG) == key
 
     files = [path for path in folder.rglob("*") if path.is_file()]

@@ -267,7 +267,7 @@ class KernelWriter(IndexWriter):
         name = name or notes.kernel_name(self.group) + suffix
         text, arguments = self.module(name)
         threads_per_warp = options.threads_per_warp or threads_per_warp
-        grf_mode = options.grf_mode or grf_mode
+        grf_mode = options.grf_mode or (grf_mode if self.target.has_large_register_file else "default")
         kernel = Kernel(
             name,
             notes.workload_of(self.group),

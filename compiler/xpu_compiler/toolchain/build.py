@@ -16,6 +16,7 @@ from xpu_compiler.kernel import Kernel
 from xpu_compiler.target import Target
 from xpu_compiler.toolchain import messages
 from xpu_compiler.toolchain.cache import DEFAULT_LIMIT_BYTES, DiskCache
+from xpu_compiler.toolchain.expectations import warn_of_lost_instructions, warn_of_untested_triton
 from xpu_compiler.toolchain.messages import Binary, Reply, Request
 from xpu_compiler.toolchain.pool import Pool
 from xpu_compiler.toolchain.progress import progress
@@ -28,7 +29,7 @@ _OP_CAPABILITY, _FLOAT64 = 2 << 16 | 17, 10
 
 
 @functools.cache
-def _toolchain_version() -> str:
+def toolchain_version() -> str:
     """Stands for our version and Triton's. Read from files, since importing Triton takes half a second."""
     triton = importlib.util.find_spec("triton")
     if triton is None or triton.origin is None:
@@ -44,7 +45,7 @@ def _toolchain_version() -> str:
 
 def kernel_key(kernel: Kernel, target: Target) -> str:
     """Equal for two kernels only if their device code is."""
-    return hashlib.sha256(repr((_toolchain_version(), kernel, messages.code_target(target))).encode()).hexdigest()
+    return hashlib.sha256(repr((toolchain_version(), kernel, messages.code_target(target))).encode()).hexdigest()
 
 
 def uses_float64(spirv: bytes) -> bool:
@@ -77,7 +78,12 @@ class Builder:
                 self._compile(claimed)
             finally:
                 self._release(claimed)
-        return [self._binaries[key] for key in keys]
+        binaries = [self._binaries[key] for key in keys]
+        if target.backend == "spirv" and kernels:
+            warn_of_untested_triton()
+            for kernel, binary in zip(kernels, binaries, strict=True):
+                warn_of_lost_instructions(kernel, target, binary.code)
+        return binaries
 
     def stages(self, kernel: Kernel, target: Target) -> dict[str, str | bytes]:
         """The kernel after each stage: ttir, ttgir, llir, then spv, or ptx and cubin."""

@@ -28,7 +28,7 @@ _START = "import sys; sys.path[:] = sys.argv[2:]; from xpu_compiler.toolchain.wo
 _TRITON_SETTINGS = ("TRITON_", "MLIR_", "LLVM_", "DISABLE_LLVM_OPT", "DISABLE_PTXAS_OPT")
 
 
-def _import_path() -> list[str]:
+def import_path() -> list[str]:
     """This process's, but for the user's own folders, where a script may have the name of a module."""
     script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
     own = {os.path.realpath(""), os.path.dirname(os.path.realpath(script)) if script else ""}
@@ -44,7 +44,7 @@ class _Worker:
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (it lives as long as the worker)
         # A session of its own keeps Ctrl-C from the worker: the parent decides what an interrupt means.
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _START, str(lifeline.fileno()), *_import_path()],
+            [sys.executable, "-P", "-c", _START, str(lifeline.fileno()), *import_path()],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,

@@ -80,7 +80,7 @@ def check_features(topic: str, info: _native.DeviceInfo) -> Iterator[Finding]:
 def check_selection() -> Iterator[Finding]:
     try:
         for index, device in enumerate(device_list.devices()):
-            yield Finding("ok", f"xpu:{index}", f"{device.name}, target {device.target.name}")
+            yield Finding("ok", f"xpu:{index}", f"{device.name}, target {device.offered_target.name}")
     except DeviceError as error:
         yield Finding("FAIL", "xpu", str(error))
 

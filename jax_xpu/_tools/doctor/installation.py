@@ -8,11 +8,9 @@ from importlib import metadata
 from pathlib import Path
 
 from jax_xpu._tools.doctor.finding import Finding
+from xpu_compiler.toolchain.expectations import TESTED_TRITONS, intel_triton
 
 _PACKAGES = ("jax-xpu", "jax", "jaxlib", "numpy", "intel-opencl-rt")
-# Intel's Triton under its two names, the second from PyTorch's wheel index.
-_INTEL_TRITONS = ("triton-xpu", "pytorch-triton-xpu")
-_TESTED_TRITON = "3.3."
 _REINSTALL = "Run: pip uninstall triton && pip install --force-reinstall --no-deps triton-xpu"
 
 
@@ -34,14 +32,14 @@ def check_triton(needs_intel_backend: bool) -> Finding:
     if not needs_intel_backend:
         return Finding("ok", "triton", str(folder))
 
-    package = next(filter(None, map(_installed, _INTEL_TRITONS)), None)
+    package = intel_triton()
     if package is None:
         return Finding("FAIL", "triton", f"{folder} is not from triton-xpu. {_REINSTALL}")
     if Path(str(package.locate_file("triton"))).resolve() != folder.resolve():
         return Finding("FAIL", "triton", f"{folder} shadows {package.name}. Uninstall it, or take it off PYTHONPATH.")
     if _is_overwritten(package):
         return Finding("FAIL", "triton", f"another package has overwritten the files of {package.name}. {_REINSTALL}")
-    if not package.version.startswith(_TESTED_TRITON):
+    if not package.version.startswith(TESTED_TRITONS):
         untested = f"{package.name} {package.version} is a version that we have not run; the self-test tries it"
         return Finding("warn", "triton", untested)
     return Finding("ok", "triton", f"{package.name} {package.version}")
