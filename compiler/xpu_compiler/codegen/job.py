@@ -30,6 +30,7 @@ class Job:
     options: Options
     size_class: SizeClass
     is_plain: bool = False  # see `plain_commands_for`
+    is_always_wide: bool = False
 
     @cached_property
     def is_static(self) -> bool:
@@ -44,7 +45,8 @@ class Job:
     @cached_property
     def is_wide(self) -> bool:
         """Whether offsets need 64 bits."""
-        return not self.size_class.holds(sizes.all_of(sizes.less(span, _MAX_NARROW_COUNT) for span in self._spans))
+        fits = sizes.all_of(sizes.less(span, _MAX_NARROW_COUNT) for span in self._spans)
+        return self.is_always_wide or not self.size_class.holds(fits)
 
     @cached_property
     def _spans(self) -> list[Size]:

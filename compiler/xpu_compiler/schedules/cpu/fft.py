@@ -7,6 +7,7 @@ result. Lanes take neighbouring points of one row where those are neighbours in 
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from xpu_compiler import sizes
 from xpu_compiler.codegen import elementwise
@@ -38,7 +39,9 @@ class _Passes:
     def _places(self, count: int) -> Iterator[tuple[list[Tile], Masks]]:
         """Each below `count`, as a sum, and which lanes have one."""
         w = self._w
-        with w.loop("start", None, str(count), LANES if self._is_along else 1) as start:
+        with w.loop(
+            "start", None, elementwise.literal(w, count, w.index_type), LANES if self._is_along else 1
+        ) as start:
             if not self._is_along:
                 yield [start], ()
             elif count % LANES == 0:
@@ -79,7 +82,8 @@ class _Passes:
 
     def _later(self, radix: int, done: int) -> None:
         w = self._w
-        with w.loop("block", None, str(w.length), done * radix) as block, self._places(done) as (place, masks):
+        length = elementwise.literal(w, w.length, w.index_type)
+        with w.loop("block", None, length, done * radix) as block, self._places(done) as (place, masks):
             points = w.butterfly([self._load([block, *place], r * done) for r in range(radix)], done, place, masks)
             if done * radix == w.length and not w.untangles:
                 w.store_results(points, place, masks)
@@ -115,7 +119,8 @@ class _Passes:
 
 @schedule("fft", family="cpu")
 def _schedule(job: Job) -> Sequence[Command]:
-    w = FftWriter(job)
+    # With 32-bit counters, LLVM takes seconds to find out whether each of a butterfly's offsets can wrap.
+    w = FftWriter(replace(job, is_always_wide=True))
     fills_lanes = min(w.radices[0], w.length // w.radices[0]) >= LANES // 2
     is_along = w.reads_along and w.writes_along and fills_lanes
     rows = sizes.ceildiv(w.row.extent, _PROGRAMS_A_CORE * job.target.compute_units)
