@@ -7,9 +7,9 @@ import pytest
 from jax import lax
 
 import jax_xpu
-from tests.fusion.kernels import workloads
+from tests.fusion.kernels import launches, workloads
 from tests.reference import assert_matches_cpu, normal, run, run_on_cpu, whole_numbers
-from xpu_compiler.lanes import timing
+from xpu_compiler.lanes import stretches, timing
 
 
 def integers(*shape, seed=0):
@@ -119,18 +119,45 @@ def test_a_slice_may_end_after_any_trip(device, name, monkeypatch):
     function, *arguments = LOOPS[name]
     monkeypatch.setattr(timing, "fuel_for", lambda *_: 0)
     monkeypatch.setattr(timing, "_MOST_BRIEF_WORK", 0)
-    launches = jax_xpu.stats().launches
+    before = jax_xpu.stats().launches
     assert_matches_cpu(device, lambda *xs: function(*xs), *arguments)
-    assert jax_xpu.stats().launches - launches >= 7
+    assert jax_xpu.stats().launches - before >= 7
+
+
+def mixing(xs):
+    """Its elements meet in every way: products, transposes, sums, shifts, and places and trips that the data gives."""
+
+    def step(state, x):
+        vector, matrix = state
+        vector = (matrix @ vector + jnp.roll(vector, 2) + vector[vector % 5] + jnp.cumsum(vector > 9) + x) % 19
+        vector = lax.while_loop(lambda y: y.sum() < 60, lambda y: y.at[y.argmin()].add(7), vector)
+        matrix = (matrix.T @ matrix + matrix.T + vector[:, None]).at[x % 5].set(vector.astype(jnp.int8)) % 11
+        return (vector, matrix), (vector[1:4], matrix.max())
+
+    return lax.scan(step, (xs[:5], jnp.outer(xs[:5], xs[1:6]) % 7), xs)
+
+
+@pytest.mark.parametrize(
+    ("function", "xs"),
+    [
+        pytest.param(jax.vmap(mixing), integers(3, 9), id="batch"),
+        pytest.param(mixing, integers(9), id="alone", marks=pytest.mark.slow),
+        pytest.param(switched, integers(29), id="branches", marks=pytest.mark.slow),
+    ],
+)
+def test_lanes_that_work_as_a_team(device, function, xs, monkeypatch):
+    monkeypatch.setattr(stretches, "_TEAM_SLOWDOWN", 0)
+    assert any("tl.gather" in x.kernel.source for x in launches(function, xs) if x.kernel.workload == "loop")
+    assert_matches_cpu(device, lambda xs: function(xs), xs)
 
 
 def test_a_long_loop_runs_in_slices(device):
     def count(n):
         return lax.fori_loop(0, n, lambda i, x: x * 1664525 + i, 1)
 
-    trips, launches = np.int32(10_000_000), jax_xpu.stats().launches
+    trips, before = np.int32(10_000_000), jax_xpu.stats().launches
     assert run(count, [trips], device) == run_on_cpu(count, [trips])
-    assert 2 <= jax_xpu.stats().launches - launches <= 100
+    assert 2 <= jax_xpu.stats().launches - before <= 100
 
 
 def test_arguments_are_not_overwritten(device):

@@ -13,12 +13,12 @@ from xpu_compiler.graph.node import Node
 from xpu_compiler.lanes.axes import Axes, Axis, extent_of
 from xpu_compiler.lanes.code import Code, deepest
 from xpu_compiler.lanes.program import Block, Store, Unsuitable, Value
-from xpu_compiler.sizes import Shape
+from xpu_compiler.sizes import Shape, Size
 
 MOST_ELEMENTS = 256  # of an array in one lane's variables
 _MOST_EARLY_LOADS = 48  # made once, ahead of all loops; each holds a register
 
-Layout = tuple[int | None, ...]
+Layout = tuple[int | None, ...]  # for each axis, its number among those of the batch
 
 
 def key_of(position: Position) -> Hashable:
@@ -42,10 +42,14 @@ def positions_in(shape: Shape, given: Sequence[Index | None]) -> list[Position]:
 
 
 class Lane:
-    """What the arrays of one program share."""
+    """What the arrays of one program share.
 
-    def __init__(self, code: Code, axes: Axes, batch: Sequence[Axis], width: int) -> None:
-        self.code, self.axes, self.batch = code, axes, batch
+    A `team` of several lanes may work on each element of the batch. Then one short axis of each array is spread over
+    the team, and lanes hand each other the values that they lack.
+    """
+
+    def __init__(self, code: Code, axes: Axes, batch: Sequence[Axis], width: int, team: int) -> None:
+        self.code, self.axes, self.batch, self.team = code, axes, batch, team
         self.width = width  # lanes in a program
         self.inputs: dict[Node, int] = {}  # the arrays that are only read, and their numbers
         self.written_count = 0
@@ -54,7 +58,8 @@ class Lane:
         self.depth = 0  # of the reads that are under way
         self.number = code.emit("lane", (), code.index_type)
         self.coordinates: list[Index] = []
-        rest = self.number
+        self.seats: dict[Size, Index] = {}  # this lane's index along a spread axis, by the length of that
+        rest = code.apply("quotient", self.number, code.literal(team)) if team > 1 else self.number
         for place, axis in reversed(list(enumerate(batch))):
             value, extent = rest, code.argument(("batch", place), extent_of(axis))
             if place:
@@ -67,9 +72,35 @@ class Lane:
     def own_indices(self, layout: Layout) -> list[Index | None]:
         return [None if number is None else self.coordinates[number] for number in layout]
 
+    def spread_axis(self, shape: Shape, layout: Layout) -> int | None:
+        """The last of the longest that the team can take."""
+        pairs = enumerate(zip(shape, layout))
+        short = [(size, axis) for axis, (size, number) in pairs if number is None and isinstance(size, int)]
+        return max((x for x in short if 1 < x[0] <= self.team), default=(0, None))[1]
+
+    def seat(self, length: Size) -> Index:
+        """Lanes past the end repeat the last one's work."""
+        code = self.code
+        if length not in self.seats:
+            with code.within(code.root):
+                seat = code.apply("modulo", self.number, code.literal(self.team))
+                last = code.literal(sizes.typical(length) - 1)
+                self.seats[length] = code.bind(code.apply("minimum", seat, last), length, "seat")
+        return self.seats[length]
+
+    def own_positions(self, shape: Shape, layout: Layout, spread: int | None) -> list[Position]:
+        own = self.own_indices(layout)
+        return positions_in(shape, [self.seat(shape[axis]) if axis == spread else at for axis, at in enumerate(own)])
+
     def positions(self, node: Node) -> list[Position]:
         """Those of `node` that belong to this lane."""
-        return positions_in(node.shape, self.own_indices(self.layout(node)))
+        layout = self.layout(node)
+        return self.own_positions(node.shape, layout, self.spread_axis(node.shape, layout))
+
+    def from_its_lane(self, shape: Shape, position: Position, axis: int, read: Callable[[Position], Value]) -> Value:
+        """Each lane reads its own element along `axis`, and hands it on. The team must agree on the other indices."""
+        own = read((*position[:axis], self.seat(shape[axis]), *position[axis + 1 :]))
+        return self.code.emit("exchange", [own, self.code.index(position[axis])], own.dtype) if own.varies else own
 
     def require_own(self, layout: Layout, position: Position) -> None:
         if any(own is not None and at != own for own, at in zip(self.own_indices(layout), position)):
@@ -102,7 +133,7 @@ class Lane:
             is_literal = is_unrolled and isinstance(stride, int)
             factor = code.literal(sizes.typical(stride)) if is_literal else code.argument((array, axis), stride)
             moving = code.apply("add", moving, code.apply("multiply", code.index(at), factor))
-            is_unrolled = False
+            is_unrolled = is_unrolled and at in self.seats.values()
         return moving, code.literal(fixed)
 
     def store(self, array: int, layout: Layout, address: Sequence[Value], value: Value, *masks: Value) -> None:
@@ -125,6 +156,7 @@ class Variables(Array):
 
     def __init__(self, lane: Lane, node: Node, values: Iterable[Value]) -> None:
         self._lane, self._shape, self._layout = lane, node.shape, lane.layout(node)
+        self._spread = lane.spread_axis(node.shape, self._layout)
         self._values = dict(zip(map(key_of, lane.positions(node)), values, strict=True))
 
     def at(self, position: Position) -> Value:
@@ -132,9 +164,11 @@ class Variables(Array):
             return value
         self._lane.require_own(self._layout, position)
         moving = [axis for axis, at in enumerate(position) if self._layout[axis] is None and not is_fixed(at)]
-        if not moving:
+        if moving := [axis for axis in moving if axis != self._spread]:
+            return self._lane.choose(self._shape, position, moving, self.at)
+        if self._spread is None or position[self._spread] == self._lane.seat(self._shape[self._spread]):
             raise Unsuitable("it reads outside an array")
-        return self._lane.choose(self._shape, position, moving, self.at)
+        return self._lane.from_its_lane(self._shape, position, self._spread, self.at)
 
 
 @dataclass(eq=False)
@@ -147,9 +181,8 @@ class Input(Array):
         if node.op == "literal" and all(map(is_fixed, position)):
             return code.constant(node.attrs["data"][tuple(at.offset for at in position)], node.dtype)
         number = lane.inputs.setdefault(node, lane.written_count + len(lane.inputs))
-        is_steady = all(
-            at in lane.coordinates or (is_fixed(at) and isinstance(size, int)) for at, size in zip(position, node.shape)
-        )
+        own = [*lane.coordinates, *lane.seats.values()]
+        is_steady = all(at in own or (is_fixed(at) and isinstance(size, int)) for at, size in zip(position, node.shape))
         is_early = is_steady and code.floor is not code.root and len(lane.early_loads) < _MOST_EARLY_LOADS
         with code.within(code.root if is_early else code.floor):
             value = code.emit("load", lane.address(number, node.shape, position), node.dtype, number)
@@ -186,7 +219,7 @@ class Memory(Array):
         """From an address that belongs to this lane."""
         code = self.lane.code
         self.require_current()
-        if not set(range(len(self.lane.batch))) <= set(self.layout):
+        if self.lane.team > 1 or not set(range(len(self.lane.batch))) <= set(self.layout):
             raise Unsuitable("lanes would read what another one writes")
         with code.within(deepest([code.floor, self.block])):
             return code.emit("load", address, self.dtype, self.number, key=self)

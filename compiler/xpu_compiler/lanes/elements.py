@@ -15,7 +15,7 @@ from xpu_compiler.lanes.code import Code
 from xpu_compiler.lanes.program import Unsuitable, Value
 
 LONGEST_UNROLLED = 32  # axis or loop
-_MOST_DEPTH = 40
+_MOST_DEPTH = 36
 
 
 class _TooDeep(Exception):
@@ -54,18 +54,26 @@ class Computed(Array):
             outer, code.floor = code.floor, self._floor
             lane.depth += 1
             try:
-                compute = functools.partial(self._rule, self)
-                moving = self._short_moving_axes(position)
-                self._known[key] = lane.choose(self.node.shape, position, moving, self.at if moving else compute)
+                self._known[key] = self._found(position)
             finally:
                 code.floor = outer
                 lane.depth -= 1
         return self._known[key]
 
-    def _short_moving_axes(self, position: Position) -> list[int]:
+    def _found(self, position: Position) -> Value:
         """The state's elements are mostly computed anyway, so to pick one costs less than to compute it again."""
-        if self.node not in self.lane.axes.tracked:
-            return []
+        lane, shape = self.lane, self.node.shape
+        if self.node not in lane.axes.tracked:
+            return self._rule(self, position)
+        moving = self._short_moving_axes(position)
+        spread = lane.spread_axis(shape, lane.layout(self.node)) if lane.team > 1 else None
+        if spread is not None and position[spread] != lane.seat(shape[spread]):
+            if all(is_fixed(at) or at in lane.coordinates for axis, at in enumerate(position) if axis != spread):
+                return lane.from_its_lane(shape, position, spread, self.at)
+            moving = [axis for axis in moving if axis != spread]
+        return lane.choose(shape, position, moving, self.at) if moving else self._rule(self, position)
+
+    def _short_moving_axes(self, position: Position) -> list[int]:
         return [
             axis
             for axis, (at, size) in enumerate(zip(position, self.node.shape))
@@ -264,7 +272,7 @@ def _scan(node: Node, number: int, x: Computed, position: Position) -> Value:
     ):
         raise Unsuitable("a scan is too long, or of a narrow type")
     if not is_fixed(position[axis]):
-        return x.lane.choose(x.node.shape, position, [axis], x.at)
+        return x.lane.choose(x.node.shape, position, [axis], functools.partial(_scan, node, number, x))
     last = sizes.typical(position[axis].offset)
     totals: list[Value] = []
     for i in range(length - 1, last - 1, -1) if node.attrs["reverse"] else range(last + 1):

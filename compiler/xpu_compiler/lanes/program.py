@@ -32,6 +32,7 @@ class Value:
     load: from array `detail`, at the sum of the operands.
     quotient, modulo: of indices, which are not negative.
     across: the operand over all the lanes of a program, combined by the op `detail`.
+    exchange: the first operand, from the lane of this one's team that the second names.
     variable, result: of a `Loop`, inside it and after it.
     """
 
@@ -97,6 +98,7 @@ class LaneProgram:
     root: Block
     lanes: "Size | None"  # None with no batch: then one program runs
     width: int  # of a warp
+    team: int  # lanes for each element of the batch
     index_type: DType
     dtypes: Sequence[DType]  # of the arrays
     written_count: int
@@ -122,6 +124,37 @@ def walk(steps: Iterable[Step]) -> Iterator[Step]:
         yield step
         if isinstance(step, Loop):
             yield from walk(step.body.steps)
+
+
+def read_by(steps: Iterable[Step]) -> set[Value]:
+    return {x for step in walk(steps) for x in (*step.operands, *(step.yields if isinstance(step, Loop) else ()))}
+
+
+def held_bytes(steps: Sequence[Step], kept: Iterable[Value] = ()) -> int:
+    """The most that a lane holds at once of what varies, if the steps run in order and `kept` is needed after them."""
+
+    def size_of(x: Value) -> int:
+        return max(x.dtype.itemsize, 2) * x.varies
+
+    live = set(kept)
+    most = total = sum(map(size_of, live))
+    for step in reversed(steps):
+        made: Sequence[Step] = [step]
+        needed = list(step.operands)
+        if isinstance(step, Loop):
+            inner = list(walk(step.body.steps))
+            carried = [each for loop in (step, *inner) if isinstance(loop, Loop) for each in loop.carried]
+            own = {*inner, *(each.variable for each in carried), *(each.result for each in carried)}
+            needed += (outer := read_by([step]).difference(own, step.operands))
+            made = [each.result for each in step.carried]
+            most = max(most, held_bytes(step.body.steps, {*live.difference(made), *outer, *step.yields}))
+        for x in live.intersection(made):
+            live.remove(x)
+            total -= size_of(x)
+        total += sum(map(size_of, set(needed) - live))
+        live.update(needed)
+        most = max(most, total)
+    return most
 
 
 def prune(root: Block) -> None:

@@ -89,7 +89,7 @@ class Reduction:
     def _loop(self, position: Position) -> None:
         lane, code, length = self._lane, self._code, math.prod(self._summed)
         reader, given = functools.partial(read, lane), code.values_in(position)
-        varies = any(x.varies for x in given)
+        varies = lane.team > 1 or any(x.varies for x in given)
         # With no batch the lanes are idle, so they share the terms.
         is_shared = not lane.batch and not varies and self._kind is not None
         width = lane.width if is_shared else 1

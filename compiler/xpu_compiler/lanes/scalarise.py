@@ -41,6 +41,7 @@ class Stretch(NamedTuple):
     batch: Sequence[Axis]
     product_sides: Mapping[Node, int]  # of the region
     may_unroll: bool = True
+    team: int = 1  # lanes for each element of the batch
 
 
 class Scalarised(NamedTuple):
@@ -116,7 +117,10 @@ class _Runner:
                 return operands
             case "read_sizes" if node.operands[0].dtype is not U64:
                 positions = positions_in(node.operands[0].shape, [None] * node.operands[0].rank)
-                code.symbols.update(zip(node.attrs["symbols"], (read(lane, operands[0], at) for at in positions)))
+                for symbol, x in zip(node.attrs["symbols"], (read(lane, operands[0], at) for at in positions)):
+                    # A team holds in each of its lanes even what all lanes share.
+                    kind = "or" if x.dtype is BOOL else "maximum"
+                    code.symbols[symbol] = code.emit("across", [x], x.dtype, kind) if x.varies and lane.team > 1 else x
                 return []
             case "case":
                 return self._case(node, operands)
@@ -144,7 +148,8 @@ class _Runner:
     def _update(self, node: Node, target: Memory, operands: Sequence[Array]) -> Memory:
         lane, code = self.lane, self.code
         corner = window_starts(code, node, [read(lane, start, ()) for start in operands[2:]])
-        inner = positions_in(node.operands[1].shape, lane.own_indices(target.layout))
+        whole = tuple(x if x == y else 1 for x, y in zip(node.shape, node.operands[1].shape))
+        inner = lane.own_positions(node.operands[1].shape, target.layout, lane.spread_axis(whole, target.layout))
         if any(x != y for x, y, own in zip(node.shape, node.operands[1].shape, target.layout) if own is not None):
             raise Unsuitable("it updates a part of the batch")
         values = [read(lane, operands[1], position) for position in inner]
@@ -192,8 +197,9 @@ class _Runner:
         return values
 
     def _variables(self, block: Block, nodes: Sequence[Node], like: Sequence[Array]) -> list[Value]:
+        lane = self.lane
         return [
-            self.code.variable(block, node.dtype, any(number is not None for number in self.lane.layout(node)))
+            self.code.variable(block, node.dtype, lane.team > 1 or any(x is not None for x in lane.layout(node)))
             for node, model in zip(nodes, like)
             if not isinstance(model, Memory)
             for _ in self.lane.positions(node)
@@ -325,12 +331,12 @@ class _Runner:
 
 def scalarise(stretch: Stretch, width: int) -> Scalarised:
     """`width` is the number of lanes in a program."""
-    members, outside, outputs, axes, batch, _, may_unroll = stretch
+    members, outside, outputs, axes, batch, _, may_unroll, team = stretch
     seed = members[0]
     nodes = [*outside, *members, *(x for node in members for region in regions_of(node) for x in all_nodes(region))]
     counts = {x.count for node in nodes for x in (*node.operands, *node.values) if x.dtype is not TUPLE}
     code = Code(I32 if all(sizes.bounds(count)[1] < 1 << 30 for count in counts) else I64, _MOST_VALUES)
-    lane = Lane(code, axes, batch, width)
+    lane = Lane(code, axes, batch, width, team)
     runner = _Runner(lane, stretch)
 
     is_rolled = seed.op in ("while", "repeat") and not (may_unroll and is_unrolled(seed, axes, batch))
@@ -358,8 +364,9 @@ def scalarise(stretch: Stretch, width: int) -> Scalarised:
 
     program = LaneProgram(
         code.root,
-        sizes.product(map(extent_of, batch)) if batch else None,
+        sizes.product(map(extent_of, batch)) * team if batch or team > 1 else None,
         width,
+        team,
         code.index_type,
         [x.dtype for x in (*outputs, *inputs)],
         len(outputs),

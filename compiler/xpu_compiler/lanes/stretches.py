@@ -1,6 +1,5 @@
 """Chooses the nodes that become one lane program: a loop, or a run of work on a batch of small matrices."""
 
-import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,10 +10,10 @@ from xpu_compiler.graph.contraction import product_sides
 from xpu_compiler.graph.kinds import KINDS, cost_of, role_of
 from xpu_compiler.graph.loops import dot_extents
 from xpu_compiler.graph.node import Node, Region, all_nodes, regions_of, typical_count, users_of
-from xpu_compiler.lanes import timing
+from xpu_compiler.lanes import state, timing
 from xpu_compiler.lanes.arrays import MOST_ELEMENTS
 from xpu_compiler.lanes.axes import Axes, Axis, extent_of
-from xpu_compiler.lanes.program import FREE, SPARE_ARGUMENTS, Unsuitable
+from xpu_compiler.lanes.program import FREE, SPARE_ARGUMENTS, Unsuitable, walk
 from xpu_compiler.lanes.scalarise import Scalarised, Stretch, is_unrolled, scalarise
 from xpu_compiler.target import Target
 
@@ -23,8 +22,10 @@ _IN_LANES = frozenset({"reduce", "fold", "dot", "update", "scatter", "scan", "ba
 _LONGEST_SIDE = 16  # of a small matrix
 _MOST_MULTIPLICATIONS = 1024  # of a small product
 _LEAST_BATCH = 256  # of small products
+_TEAM_SLOWDOWN = 1.5  # its steps wait for each other, where one lane's would overlap
 _MOST_SEARCHED = 2000
 _MOST_LEADING = 24
+_COSTLY_LENGTH = 1000  # steps that take seconds to build, so that the kernel must be twice as fast to be worth it
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,16 +76,36 @@ class Finder:
     def join(self, seed: Node, later: Sequence[Step]) -> Joined | None:
         """`later` are the steps after the seed."""
         for stretch in self._proposals(seed, later) if _has_lane_form(seed) else ():
-            with contextlib.suppress(Unsuitable):
-                result = scalarise(stretch, self._width)
-                if 8 * (result.program.argument_count() + SPARE_ARGUMENTS) > self._target.max_argument_bytes:
-                    continue
-                time = sizes.typical(timing.time_of(result.program, self._target))
-                if seed.op == "dot" or time < timing.ordinary_time(stretch.members, self._target):
-                    members = [x for x in stretch.members if x.op != "view" or x in result.outputs]
-                    self._taken.update(x for node in members for x in node.values)
-                    return Joined(members, result)
+            if (result := self._fastest(stretch)) is None:
+                continue
+            time = self._time_of(result) * (1 + sum(1 for _ in walk(result.program.root.steps)) / _COSTLY_LENGTH)
+            if seed.op == "dot" or time < timing.ordinary_time(stretch.members, self._target):
+                members = [x for x in stretch.members if x.op != "view" or x in result.outputs]
+                self._taken.update(x for node in members for x in node.values)
+                return Joined(members, result)
         return None
+
+    def _time_of(self, result: Scalarised) -> int:
+        return sizes.typical(timing.time_of(result.program, self._target))
+
+    def _attempt(self, stretch: Stretch) -> Scalarised | None:
+        try:
+            result = scalarise(stretch, self._width)
+        except Unsuitable:
+            return None
+        fits = 8 * (result.program.argument_count() + SPARE_ARGUMENTS) <= self._target.max_argument_bytes
+        return result if fits else None
+
+    def _fastest(self, stretch: Stretch) -> Scalarised | None:
+        """With a lane for each element of the batch, or a team."""
+        alone, target = self._attempt(stretch), self._target
+        if alone and not timing.spills(alone.program, target) and not timing.leaves_idle(alone.program, target):
+            return alone
+        team = _team_for(stretch, self._width)
+        together = self._attempt(stretch._replace(team=team)) if team > 1 else None
+        if alone and together and self._time_of(alone) < _TEAM_SLOWDOWN * self._time_of(together):
+            return alone
+        return together or alone
 
     def _proposals(self, seed: Node, later: Sequence[Step]) -> Iterator[Stretch]:
         """The most ambitious first."""
@@ -157,3 +178,13 @@ def _with(axes: Axes, node: Node, long: Sequence[Axis]) -> Axes | None:
     if any(sizes.bounds(wider.count_in_lane(x, long))[1] > MOST_ELEMENTS for x in node.values):
         return None
     return None if node.op == "dot" and sizes.bounds(dot_extents(node)[3])[1] > MOST_ELEMENTS else wider
+
+
+def _team_for(stretch: Stretch, width: int) -> int:
+    """The fewest lanes that take the longest axis of the state that a warp can."""
+    seed, axes, batch = stretch.members[0], stretch.axes, stretch.batch
+    written = state.only_written(seed) if seed.op in _LOOPS else ()
+    arrays = [x for number, x in enumerate(seed.values) if number not in written] or seed.values
+    lengths = [size for x in arrays for size, number in zip(x.shape, axes.layout(x, batch)) if number is None]
+    longest = max((size for size in lengths if isinstance(size, int) and size <= width), default=1)
+    return 1 << max(longest - 1, 0).bit_length()

@@ -5,13 +5,16 @@ from collections.abc import Iterable, Sequence
 from xpu_compiler import cost, sizes
 from xpu_compiler.graph.kinds import KINDS, cost_of, role_of
 from xpu_compiler.graph.node import Node, regions_of, typical_count
-from xpu_compiler.lanes.program import FREE, LaneProgram, Loop, Step, Store, walk
+from xpu_compiler.lanes.program import FREE, LaneProgram, Loop, Step, Store, held_bytes, walk
 from xpu_compiler.sizes import Size
 from xpu_compiler.target import Target
 
 ASSUMED_TRIPS = 16  # of a loop that data ends
 _LAUNCHES_IN_A_WAIT = 4
 _ACCESS_COST = 2
+_EXCHANGE_COST = 4
+_LANE_BYTES = 800  # of a GPU's registers, without those for addresses and for the steps of a function
+_SPILLING_SLOWDOWN = 4
 _WAITING_COST = 32  # of an access, where it is safer to overrate it
 _SLICE_NS = 20_000_000  # far below what makes a driver reset the GPU, and far above a launch
 _MOST_BRIEF_WORK = 1 << 15
@@ -26,6 +29,8 @@ def work_of(steps: Iterable[Step], access_cost: int = _ACCESS_COST) -> Size:
             total = total + trips * (1 + work_of(step.body.steps, access_cost))
         elif isinstance(step, Store) or step.op in ("load", "across"):
             total = total + access_cost
+        elif step.op == "exchange":
+            total = total + _EXCHANGE_COST
         elif step.operands:
             total = total + KINDS[step.op if step.op in KINDS else "divide"].cost
     return total
@@ -47,9 +52,20 @@ def steps_of(work: Size, target: Target) -> Size:
     return work * round(1000 * target.rates.instruction_ns) // max(round(1000 * target.rates.latency_ns), 1)
 
 
+def spills(program: LaneProgram, target: Target) -> bool:
+    """Most likely. A CPU always does, at little cost."""
+    return target.family == "gpu" and held_bytes(program.root.steps) > _LANE_BYTES
+
+
+def leaves_idle(program: LaneProgram, target: Target) -> bool:
+    """Whether more lanes would take no longer."""
+    rates = target.rates
+    return sizes.typical(program.lanes or 1) < rates.instructions * rates.instruction_ns * target.compute_units / 2
+
+
 def time_of(program: LaneProgram, target: Target) -> Size:
     """In picoseconds. With few lanes the chip is idle, and what counts is the time of one."""
-    work = work_of(program.root.steps)
+    work = work_of(program.root.steps) * (_SPILLING_SLOWDOWN if spills(program, target) else 1)
     shared = cost.time_of(target, cost.Work(instructions=work * sizes.round_up(program.lanes or 1, program.width)))
     return sizes.maximum(shared, work * round(1000 * target.rates.instruction_ns))
 

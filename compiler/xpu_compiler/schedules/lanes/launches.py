@@ -58,7 +58,8 @@ def _launch(job: LaneJob, w: LaneWriter) -> Launch:
 def _warps(job: LaneJob) -> int:
     """Several only where the lanes need not agree on anything, and by default only where they fill the chip."""
     program, target = job.program, job.target
-    if not program.lanes or any(isinstance(x, Value) and x.op == "across" for x in walk(program.root.steps)):
+    agrees = any(isinstance(x, Value) and x.op == "across" for x in walk(program.root.steps))
+    if not program.lanes or program.team > 1 or agrees:
         return 1
     if target.family == "cpu" or program.updated_arrays():
         return 1

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from xpu_compiler.codegen import elementwise
 from xpu_compiler.codegen.source import Tile
 from xpu_compiler.dtypes import BOOL, I32, I64, DType
-from xpu_compiler.lanes.program import LaneProgram, Loop, Step, Store, Value, walk
+from xpu_compiler.lanes.program import LaneProgram, Loop, Step, Store, Value, read_by, walk
 from xpu_compiler.lanes.timing import fuel_of, is_brief
 from xpu_compiler.program import Scalar
 from xpu_compiler.schedules.lanes.writer import LaneWriter
@@ -25,10 +25,6 @@ Shelf = tuple[DType, bool]  # saved values of one type: one for each lane, or on
 
 def _shelf_of(tile: Tile) -> Shelf:
     return tile.dtype, bool(tile.shape)
-
-
-def _read_by(steps: Iterable[Step]) -> set[Value]:
-    return {x for step in walk(steps) for x in (*step.operands, *(step.yields if isinstance(step, Loop) else ()))}
 
 
 def _made_by(steps: Iterable[Step]) -> list[Value]:
@@ -115,13 +111,13 @@ class SlicedWriter(LaneWriter):
         """`variables` are those of the loop whose body this is."""
         made, start = list(variables), 0
         for end in [*(i for i, step in enumerate(steps) if step in self._numbers), len(steps)]:
-            needed = needed_after | _read_by(steps[end:])
+            needed = needed_after | read_by(steps[end:])
             self._write_if_running(steps[start:end], needed)
             made += _made_by(steps[start:end])
             if end < len(steps):
                 loop = steps[end]
                 assert isinstance(loop, Loop)
-                needed = needed_after | _read_by([*loop.body.steps, *steps[end + 1 :]]) | set(loop.yields)
+                needed = needed_after | read_by([*loop.body.steps, *steps[end + 1 :]]) | set(loop.yields)
                 self._write_long_loop(loop, [x for x in made if x in needed])
                 made += _made_by([loop])
             start = end + 1

@@ -10,6 +10,7 @@ from xpu_compiler import sizes
 from xpu_compiler.codegen import elementwise
 from xpu_compiler.codegen.source import Source, Tile, TileShape, joint_shape, signature_type
 from xpu_compiler.dtypes import BOOL, F32, I8, I32, SIGNED, UNSIGNED, DType
+from xpu_compiler.graph.simplify import identity_of
 from xpu_compiler.lanes.program import SPARE_ARGUMENTS, LaneProgram, Loop, Step, Store, Value
 from xpu_compiler.program import Pointer, Scalar
 from xpu_compiler.sizes import Size
@@ -38,12 +39,14 @@ class LaneWriter(Source):
     def _numbered_lanes(self) -> tuple[Tile, Tile | None]:
         """Lanes past the end of the batch repeat another's work, so that no load needs a mask.
 
-        They would not see what that one writes. So if an array is updated, a mask of the real lanes comes too.
+        They would not see what that one writes. Nor do they form a team.
+        In those cases a mask of the real lanes comes too.
         """
         lanes, dtype, place = self.program.lanes, self.program.index_type, self.place
         if lanes is None:
             return elementwise.convert(self, place, dtype), None
         count, first = self.size("lanes", lanes, dtype), f"{self.number} * {self.width}"
+        needs_mask = bool(self._updated) or self.program.team > 1
         if self.target.family == "cpu" and sizes.bounds(lanes)[0] >= self.width and not self._updated:
             start = self.emit(f"tl.minimum({first}, {count} - {self.width})", dtype, stem="start")
             return self.emit(f"{start} + {place}", dtype, place.shape, "lane"), None
@@ -51,7 +54,7 @@ class LaneWriter(Source):
         is_real = self.emit(f"{lane} < {count}", BOOL, place.shape, "mask")
         return self.emit(
             f"tl.minimum({lane}, {count} - 1)", dtype, place.shape, "lane"
-        ), is_real if self._updated else None
+        ), is_real if needs_mask else None
 
     def shape_of(self, value: Value) -> TileShape:
         return (self.width,) if value.varies else ()
@@ -92,9 +95,11 @@ class LaneWriter(Source):
             return self.load(self._address(value.detail, value.operands), dtype)
         operands = list(map(self.tile, value.operands))
         if op == "across":
-            # With a batch, this only asks whether any lane goes on.
-            x = elementwise.apply(self, "and", operands[0], self._is_real) if self._is_real else operands[0]
+            neutral = elementwise.literal(self, identity_of(value.detail, dtype), dtype)
+            x = elementwise.masked(self, operands[0], [self._is_real] if self._is_real else [], neutral)
             return self._across(value.detail, self.broadcast(x, (self.width,)))
+        if op == "exchange":
+            return self._exchanged(*operands)
         if op in ("quotient", "modulo"):
             x, y = (elementwise.convert(self, x, UNSIGNED[dtype.bits]) for x in operands)
             result = self.emit(f"{x} {'//' if op == 'quotient' else '%'} {y}", x.dtype, joint_shape(operands))
@@ -103,6 +108,15 @@ class LaneWriter(Source):
         if last.is_known and (op in _WANT_LITERAL or (op in ("divide", "remainder") and dtype.is_integer)):
             operands[-1] = elementwise.literal(self, last.detail, last.dtype)
         return elementwise.apply(self, op, *operands, dtype=dtype, approximate=bool(value.detail))
+
+    def _exchanged(self, x: Tile, seat: Tile) -> Tile:
+        shape, is_narrow = self.place.shape, x.dtype.bits < 32
+        first = self.emit(f"{self.place} & {-self.program.team}", I32, shape, "team")
+        source = self.emit(f"{first} + {elementwise.convert(self, seat, I32)}", I32, shape, "source")
+        bits = elementwise.bitcast(self, x, SIGNED[max(x.dtype.bits, 8)]) if is_narrow and x.dtype is not BOOL else x
+        wide = self.broadcast(elementwise.convert(self, bits, I32) if is_narrow else x, shape)
+        moved = self.emit(f"tl.gather({wide}, {source}, 0)", wide.dtype, shape)
+        return elementwise.bitcast(self, elementwise.convert(self, moved, bits.dtype), x.dtype)
 
     def _across(self, kind: str, x: Tile) -> Tile:
         if x.dtype is BOOL:
