@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.fusion.kernels import workloads
-from tests.reference import normal, run, run_on_cpu
+from tests.reference import assert_matches_cpu, normal, run, run_on_cpu, whole_numbers
 
 slow = partial(pytest.param, marks=pytest.mark.slow)
 SHORT = ["bfloat16", slow("float16")]
@@ -102,3 +102,13 @@ def test_a_product_with_two_readers_is_rounded_for_both(device):
 
 def test_logsumexp_of_scores_still_stores_none():
     assert "gemm" not in workloads(lambda q, k: jax.nn.logsumexp(q @ k.T, -1), *normal((2, 256, 64), "bfloat16"))
+
+
+def test_a_kept_maximum_is_nan_even_beside_an_infinity(device):
+    def attend(q, k, bias):
+        scores = q @ k.T + bias
+        return jax.nn.softmax(scores) @ k, scores.max(1)
+
+    q, bias = whole_numbers((32, 16), "float32"), np.zeros((32, 32), np.float32)
+    bias[0, :2], bias[1, 5], bias[2, 7] = (np.inf, np.nan), np.inf, np.nan
+    assert_matches_cpu(device, attend, q, q, bias, atol=1e-5)

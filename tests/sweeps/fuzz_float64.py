@@ -182,8 +182,13 @@ class Float64Run:
             carries = [np.where(goes_on.T, new.T, old.T).T for new, old in zip(news, carries, strict=True)]
         return carries
 
-    def _scan(self, equation, operands, jaxpr, length, reverse, num_consts, num_carry, **_):
-        first_row = num_consts + num_carry
+    def _scan(self, equation, operands, jaxpr, length, reverse, **_):
+        def whole(outer, inner):  # as the constants and carries are; the parameters that count them vary with jax
+            return sum(x.aval.ndim == y.aval.ndim for x, y in zip(outer, inner, strict=True))
+
+        body = getattr(jaxpr, "jaxpr", jaxpr)
+        first_row, num_carry = whole(equation.invars, body.invars), whole(equation.outvars, body.outvars)
+        num_consts = first_row - num_carry
         carries = operands[num_consts:first_row]
         types = [variable.aval for variable in equation.outvars[num_carry:]]
         stacks = [widened(np.zeros(self._concrete(each.shape), jnp.dtype(each.dtype))) for each in types]

@@ -105,7 +105,7 @@ def sweep(check, names, options: argparse.Namespace):
                 if stopping.is_set():  # Ctrl-C reaches the worker too, and is no crash
                     return False
                 record(Outcome(name, status, cause, round(time.monotonic() - start, 2)))
-                if status in ("crash", "hang"):
+                if status in ("crash", "hang") or "device is lost" in cause:
                     break
             return True
         finally:

@@ -85,6 +85,7 @@ def _rebuild_sink(b: Builder, sink: Sink, space: ScoreSpace, rebuilt: dict[Node,
         positions=tuple(position for _, position in sink.operands),
         offsets=tuple(output.offset for output in sink.outputs),
         approximate=space.has_16_bit_operands,
+        shows_maximum=space.precision.as_written,  # to more than the subtraction in its own softmax
         allow_tf32=any(output.node.attrs.get("allow_tf32") for output in sink.outputs),
     )
     for output, result in zip(sink.outputs, results):

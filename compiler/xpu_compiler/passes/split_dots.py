@@ -18,7 +18,7 @@ from xpu_compiler.graph.simplify import is_constant
 from xpu_compiler.sizes import Size
 from xpu_compiler.target import Target
 
-_FMA_ATTENTION_SLOWDOWN = 2  # beside a gemm: its tiles are small, and its weights pass through local memory
+_FMA_ATTENTION_SLOWDOWN = 4  # beside a gemm: its tiles are small, and its weights pass through local memory
 
 
 def _source_of(x: Node) -> Node:

@@ -61,8 +61,9 @@ def _shapes(job: Job) -> list[AttentionTiles]:
     if xe_tiles.serves(target):
         return xe_tiles.attention_choices(job, worth_tuning)
     products = [node for node in group.inlined if node.op == "scores"]
-    is_whole = all(target.has_matrix_unit_for(x.operands[0].dtype, x.attrs["allow_tf32"]) for x in products)
-    if not is_whole or is_in_parts(job):
+    if not all(target.has_matrix_unit_for(x.operands[0].dtype, x.attrs["allow_tf32"]) for x in products):
+        return [_FMA._replace(rows=32, columns=32), _FMA][: 1 + worth_tuning]
+    if is_in_parts(job):
         return list(_IN_PARTS if worth_tuning else _IN_PARTS[:1])
     features = [dot_extents(node)[3] for node in products]
     held = max(sizes.typical(depth.extent) * len(group.anchors), *map(sizes.typical, features))

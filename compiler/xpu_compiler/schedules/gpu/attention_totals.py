@@ -42,10 +42,16 @@ class Totals:
         chain = matrix.longest_chain(job, self._anchor) * _CHAINS * terms_at_once
         return Sum(self._w, F32, shape, compensated=not job.size_class.at_most(job.group.inner[0].extent, chain))
 
+    def _exact_peak(self, scores: Tile) -> str:
+        maximum = _exact_maximum(self._w)
+        return f"{maximum}({self.peak}, tl.reduce({scores}, 1, {maximum}))"
+
     def add(self, scores: Tile, load_values: Callable[[], Sequence[Tile]]) -> None:
         w, anchor, peak = self._w, self._anchor, self.peak
         if peak and self._weight:
-            new_peak = w.emit(f"tl.maximum({peak}, tl.max({scores}, 1))", F32, peak.shape)  # a NaN shows in the total
+            # The quick maximum skips a NaN. That shows in the total, unless an infinity hides it there.
+            quick = f"tl.maximum({peak}, tl.max({scores}, 1))"
+            new_peak = w.emit(self._exact_peak(scores) if anchor.attrs["shows_maximum"] else quick, F32, peak.shape)
             shift = _shift(w, new_peak)
             scores = _exp(w, anchor, f"{scores} - {shift}[:, None]", scores.shape)
             decay = _exp(w, anchor, f"{peak} - {shift}", peak.shape)
@@ -54,7 +60,7 @@ class Totals:
             if self._product:
                 self._product.scale(f"{decay}[:, None]")
         elif peak:
-            w.assign(peak, f"{_exact_maximum(w)}({peak}, tl.reduce({scores}, 1, {_exact_maximum(w)}))")
+            w.assign(peak, self._exact_peak(scores))
         if self._weight:
             self._weight.add(f"tl.sum({scores}, 1)")
         if self._product:

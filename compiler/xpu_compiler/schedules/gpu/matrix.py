@@ -7,7 +7,7 @@ from xpu_compiler.codegen.job import Job
 from xpu_compiler.codegen.source import Tile, tl_type
 from xpu_compiler.codegen.writer import KernelWriter
 from xpu_compiler.decompositions.parts import bf16_parts_function
-from xpu_compiler.dtypes import BF16, F32, DType
+from xpu_compiler.dtypes import F32, DType
 from xpu_compiler.graph.index import Position, Var
 from xpu_compiler.graph.loops import part_pairs, parts_in
 from xpu_compiler.graph.node import Node
@@ -55,12 +55,6 @@ def longest_chain(job: Job, product: Node) -> int:
     return _COARSE_CHAIN if is_coarse else 2 * LONGEST_CHAIN
 
 
-def splits_in_registers(job: Job) -> bool:
-    """Whether an attention kernel's f32 products run on the matrix unit, though their operands are whole."""
-    target = job.target
-    return job.group.kind == "attention" and target.has_matrix_unit_for(BF16) and not (job.is_plain or target.dpas)
-
-
 def in_parts(w: KernelWriter, x: Tile, count: int) -> Sequence[Tile]:
     return elementwise.evaluate(w, bf16_parts_function(count), [x])
 
@@ -82,8 +76,6 @@ def dot_of_parts(
 def dot(w: KernelWriter, lhs: Tile, rhs: Tile, total: Tile, allow_tf32: bool = False) -> Tile:
     """`total + lhs @ rhs`."""
     on_unit = _is_on_unit(w.job, lhs.dtype, allow_tf32)
-    if not on_unit and lhs.dtype is F32 and splits_in_registers(w.job):
-        return dot_of_parts(w, in_parts(w, lhs, 3), in_parts(w, rhs, 3), total)
     if not on_unit:
         lhs, rhs = (elementwise.convert(w, x, total.dtype) for x in (lhs, rhs))
     elif lhs.dtype is F32:
