@@ -1,5 +1,7 @@
 """A loop with a small state is one kernel, and gives what the loop gives on JAX's CPU backend."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -158,6 +160,15 @@ def test_a_long_loop_runs_in_slices(device):
     trips, before = np.int32(10_000_000), jax_xpu.stats().launches
     assert run(count, [trips], device) == run_on_cpu(count, [trips])
     assert 2 <= jax_xpu.stats().launches - before <= 100
+
+
+def test_variables_that_start_equal_and_are_handed_on(device):
+    def shifted(x):
+        return lax.fori_loop(0, 9, lambda i, state: (state[1], state[2], state[0] + i), (x, x, x))
+
+    assert_matches_cpu(device, shifted, integers())
+    (source,) = (x.kernel.source for x in launches(shifted, integers()) if x.kernel.workload == "loop")
+    assert not re.search(r"state_\d+ = \w+$", source, re.MULTILINE)  # later versions of Triton would get that wrong
 
 
 def test_arguments_are_not_overwritten(device):

@@ -59,6 +59,13 @@ class LaneWriter(Source):
     def shape_of(self, value: Value) -> TileShape:
         return (self.width,) if value.varies else ()
 
+    def variable(self, stem: str, initial: Tile) -> Tile:
+        """Each starts as a value of its own.
+
+        Triton after 3.3 takes a variable for unchanged if a loop assigns it another that started as the same value.
+        """
+        return super().variable(stem, initial._replace(code=f"tl.where(True, {initial}, {initial})"))
+
     def size(self, stem: str, size: Size, dtype: DType, key: object = None) -> Tile:
         return Tile(self.argument(key or stem, stem, signature_type(dtype), Scalar(sizes.formula(size))), dtype)
 
