@@ -31,7 +31,7 @@ from xpu_compiler.toolchain.llvm import assertions as llvm_assertions
 from xpu_compiler.toolchain.llvm import cpu_prefetch, cpu_strides, math_library, plain_loads
 from xpu_compiler.toolchain.llvm import rewrites as llvm_rewrites
 from xpu_compiler.toolchain.messages import Binary, Reply, Request
-from xpu_compiler.toolchain.triton import assertions, known_scalars, transposed_prefetches
+from xpu_compiler.toolchain.triton import assertions, carries, known_scalars, transposed_prefetches
 
 _IS_3_3 = triton.__version__.startswith("3.3.")
 _MODULE_NAME = "xpu_kernel_module"
@@ -66,6 +66,7 @@ def compile_kernel(request: Request) -> Reply:
     if is_checked and target.backend == "cuda":
         raise CompileError("Assertions are checked only on Intel's devices. Turn debug off.")
     assertions.install(is_checked)
+    carries.install()
 
     context = libtriton.ir.context()
     if _IS_3_3:
@@ -262,8 +263,7 @@ def _visit_loops_once(generator: Any, statements: Any) -> None:
     if isinstance(loop, ast.For | ast.While) and statements is loop.body:
         vars(loop)["is_trial"] = is_trial = not vars(loop).get("is_trial")
         if is_trial:
-            names = (node for line in statements for node in ast.walk(line) if isinstance(node, ast.Name))
-            assigned = (name.id for name in names if isinstance(name.ctx, ast.Store))
+            assigned = carries.assigned_in(statements)
             generator.local_defs.update({name: generator.lscope[name] for name in assigned if name in generator.lscope})
             return
     _visit_statements(generator, statements)
