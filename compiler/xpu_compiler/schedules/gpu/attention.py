@@ -33,7 +33,7 @@ from xpu_compiler.schedules.tiles import AttentionTiles, page_length
 from xpu_compiler.schedules.xe.writer import BlockWriter
 
 _LEAST_SIDE = 16  # of an operand of tl.dot
-_MERGED_TILE = 4096
+_MERGING_LANES = 256
 
 
 def padded(var: Var) -> int:
@@ -68,7 +68,8 @@ class _Parts:
         batch, row, depth = job.group.axes
         limits = (4, 8, 16, 32, 64, 128) if job.is_static else (32,)
         parts = job.size_class.bucket(self.var.extent, (*limits, MOST_SPLITS))
-        width = min(padded(depth), _MERGED_TILE // parts)
+        each = job.target.register_bytes // 16  # elements for a lane
+        width = min(padded(depth), _MERGING_LANES * each // parts)
         number, own_row, first = w.split_program((batch, 1), (row, 1), (depth, width))
         w.bind(batch, number, masked=False)
         w.bind(row, own_row, masked=False)
@@ -82,7 +83,8 @@ class _Parts:
         w.store_outputs(job.group.outputs)
         programs = batch.extent * row.extent * sizes.ceildiv(depth.extent, width)
         work = Work(sum(map(self._nbytes, self._buffers)))
-        return w.launch(programs, max(parts * width // 512, 1), lanes_of(job.target), suffix="_total", work=work)
+        warps = max(parts * width // (each * lanes_of(job.target)), 1)
+        return w.launch(programs, warps, lanes_of(job.target), suffix="_total", work=work)
 
     def _nbytes(self, value: Node) -> sizes.Size:
         return sizes.product(var.extent for var in self._layout(value)) * F32.itemsize

@@ -64,14 +64,16 @@ def _nvidia_table(rows: int, totals: int) -> list[GemmTiles]:
 
 def _xe_table(job: Job, rows: int, totals: int) -> list[GemmTiles]:
     """Where products share an operand, Triton gives each warp all the columns. So only rows take further warps."""
-    if needs_packing(job):
-        return [
-            _G(min(max(rows, 8), 32 if totals <= 2 else 16 if totals <= 4 else 8), 32, 16, 4, 1, 8, grf_mode="large")
-        ]
-    columns = 32 if totals <= 2 else 16
-    each = min(max(rows, 8), 32, max(2048 // (columns * totals), 8))
-    warps = min(max(rows // each, 1), 4)
-    places = len(words_of(job).depth.places) * totals
+    places, rows = len(words_of(job).depth.places) * totals, max(rows, 8)
+    if needs_packing(job):  # the warps decode a tile together, and share it through local memory
+        if places == 1:
+            return [_G(min(rows, 32), 32, 16, 4, 1, 8, grf_mode="large")]
+        rows = min(rows, 64)
+        columns = (16 if totals <= 2 else 8) * (2 if rows > 16 and places <= 4 else 1)
+        return [_G(rows, columns, 16, rows // 8, 1, 8, grf_mode="large")]
+    columns = 32 if totals == 1 or (totals == 2 and rows <= 16) else 16
+    each = min(rows, 32, max(2048 // (columns * totals), 8))
+    warps = min(rows // each, 4)
     return [_G(each * warps, columns, 32 if places * columns <= 128 else 16, warps, 3, 16, grf_mode="large")]
 
 

@@ -221,8 +221,8 @@ def attention_choices(job: Job, worth_tuning: bool) -> list[AttentionTiles]:
         choices = (*choices, _TALL_ATTENTION)
     if dtype and isinstance(row.extent, int) and row.extent < choices[0].rows:
         rows = max(power_of_two(row.extent), _DPAS_ROWS)
+        worth_tuning |= table is _PACKED_ATTENTION and not job.target.on_cpu_runtime  # slices read the keys again
         # Fewer warps share the prefetches, and each needs registers for its share.
-        choices = choices[-1:] if rows <= 2 * _DPAS_ROWS and choices[0].features else choices  # memory is the limit
         choices = tuple(x._replace(rows=rows, columns=min(x.columns, 32), warps=rows // _DPAS_ROWS) for x in choices)
     if dtype and job.target.has_block_io and (page := page_length(job)) and page % 16 == 0:
         # Each tile is a window of its own page. Other threads hide the waits that prefetching would.
