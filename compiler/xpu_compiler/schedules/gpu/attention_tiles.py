@@ -32,8 +32,8 @@ def attention_tiles(job: Job, *, has_clear_tiles: bool) -> list[AttentionTiles]:
     if job.is_plain or job.size_class.at_most(job.group.inner[0].extent, _SHORT_LOOP):
         return choices
     split = [tiles._replace(splits=_splits(job, tiles)) for tiles in choices]
-    if split[0].splits != 1:
-        split += choices[:1] if len(choices) > 1 and choices[0].rows > _FEW_ROWS[0].rows else []
+    if split[0].splits != 1 and choices[0].rows > _FEW_ROWS[0].rows and not job.target.on_cpu_runtime:
+        split += choices[:1] if len(choices) > 1 or job.is_static else []  # whole rows also take fewer registers
     # A second loop is worth its build only beside a matrix unit, and where memory is not the limit.
     is_quick = job.target.has_matrix_unit_for(BF16) and not job.target.has_narrow_dpas and not is_in_parts(job)
     clears = has_clear_tiles and is_quick and choices[0].rows > _FEW_ROWS[0].rows
