@@ -2,15 +2,27 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
-from jax._src import callback, compilation_cache, core, debugging, dispatch, util, xla_bridge
+from jax._src import (
+    callback,
+    compilation_cache,
+    core,
+    debugging,
+    dispatch,
+    distributed,
+    sharding_impls,
+    util,
+    xla_bridge,
+)
 from jax._src.export import _export
 from jax._src.interpreters import ad, batching, mlir, partial_eval
 from jax._src.lax import lax, parallel, windowed_reductions
 from jax._src.lib import _jax, _profiler, xla_client
 from jaxlib.mlir.dialects import stablehlo
+
+from xpu_compiler import protos
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -46,15 +58,13 @@ class _ListedBackend:
         return getattr(self._backend, name)
 
 
-def assigned_devices(compile_options: bytes, device_count: int) -> tuple[int, int]:
-    """How many devices the options span, and which one if it is one."""
+def assigned_devices(compile_options: bytes) -> tuple[int, list[int]]:
+    """The number of replicas, and the ids of the devices in the order of their ranks."""
     assignment = xla_client.CompileOptions.ParseFromString(compile_options).device_assignment
     if assignment is None:
-        return 1, 0
-    if (count := assignment.replica_count() * assignment.computation_count()) > 1:
-        return count, 0
-    singles = [xla_client.DeviceAssignment.create(np.array([[index]])).serialize() for index in range(device_count)]
-    return 1, singles.index(assignment.serialize())
+        return 1, []
+    partitions = protos.chunks(assignment.serialize(), 3)  # DeviceAssignmentProto.computation_devices
+    return assignment.replica_count(), [device for each in partitions for device in protos.packed_numbers(each, 1)]
 
 
 def portable_artifact(module: Any) -> bytes:
@@ -66,6 +76,78 @@ def put_exactly(array: np.ndarray, sharding: Any) -> Any:
     """`device_put` on this thread, with no change of dtype and no copy on the host."""
     aval = core.ShapedArray(array.shape, array.dtype)
     return xla_client.batched_device_put(aval, sharding, [array], list(sharding.device_set), enable_x64=True)
+
+
+# For several devices and processes.
+
+
+class Job(NamedTuple):
+    process: int
+    process_count: int
+    coordinator: str  # its address
+    store: Any  # of keys and values
+
+
+def distributed_job() -> Job | None:
+    """None unless `jax.distributed` has joined this process with others."""
+    state = distributed.global_state
+    if state.client is None or state.num_processes == 1:
+        return None
+    return Job(state.process_id, state.num_processes, state.coordinator_address or "", state.client)
+
+
+def local_device_ids() -> list[int] | None:
+    """`jax.distributed.initialize` keeps them only in its settings for CUDA and ROCm."""
+    chosen = xla_bridge.CUDA_VISIBLE_DEVICES.value
+    is_chosen = distributed.global_state.client is not None and chosen != "all"
+    return [int(index) for index in chosen.split(",")] if is_chosen else None
+
+
+def custom_partitioning_rules() -> Mapping[str, Callable[..., Any]]:
+    from jax._src import custom_partitioning
+
+    return {
+        "propagate": custom_partitioning._custom_partitioning_propagate_user_sharding,
+        "partition": custom_partitioning._custom_partitioning_partition,
+        "infer": custom_partitioning._custom_partitioning_infer_sharding_from_operands,
+    }
+
+
+def is_left_to_the_partitioner(context: Any) -> bool:
+    """Whether an op is lowered for several devices, and outside a `shard_map` over all of them."""
+    axes = context.module_context.axis_context
+    if isinstance(axes, sharding_impls.SPMDAxisContext):
+        return any(size > 1 and name not in axes.manual_axes for name, size in axes.mesh.shape.items())
+    return isinstance(axes, sharding_impls.ShardingContext) and axes.num_devices > 1
+
+
+def spans_devices(context: Any) -> bool:
+    axes = context.module_context.axis_context
+    return (
+        axes.mesh.size > 1 if isinstance(axes, sharding_impls.SPMDAxisContext) else is_left_to_the_partitioner(context)
+    )
+
+
+def place_callback(context: Any, call: Any, sharding: Any) -> None:
+    """As on JAX's own platforms: on each device inside `shard_map`, and otherwise on one, with whole arrays."""
+    module = context.module_context
+    mlir.set_sharding(module, call, callback._callback_op_sharding(module.axis_context, sharding, context.avals_out))
+
+
+def is_partly_manual(context: Any) -> bool:
+    axes = context.module_context.axis_context
+    return isinstance(axes, sharding_impls.SPMDAxisContext) and set(axes.mesh.axis_names) != axes.manual_axes
+
+
+# Under a `shard_map` over only some axes, these bind the callback again inside one over the others.
+PARTLY_MANUAL_RULES: Mapping[str, Callable[..., Any]] = {
+    "debug_callback": debugging.debug_callback_lowering,
+    "debug_print": debugging.debug_print_lowering_rule,
+}
+
+
+def lower_broadcast(context: Any, *operands: Any, **params: Any) -> Any:
+    return parallel._pbroadcast_lowering(context, *operands, **params)
 
 
 # For host calls.
@@ -124,6 +206,10 @@ def lower_lu_by_columns(context: Any, a: Any) -> Any:
 apply_primitive: Callable[..., Any] = dispatch.apply_primitive
 # Holds its first argument weakly, keys on JAX's configuration too, and is emptied by `jax.clear_caches`.
 weakref_lru_cache: Callable[[_Function], _Function] = util.weakref_lru_cache  # type: ignore[assignment]
+
+
+# Inside `shard_map`, makes each array vary over all the axes that any does.
+vary_alike: Callable[..., Sequence[Any]] = core.auto_insert_reshard
 
 
 def declare_stable_custom_call(target: str) -> None:

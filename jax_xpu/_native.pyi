@@ -41,13 +41,16 @@ class DeviceInfo:
 class Driver:
     def __init__(self, kind: str, library: str) -> None: ...
     def devices(self) -> list[DeviceInfo]: ...
-    def open(self, index: int, use_graphs: bool = True, check_memory: bool = False) -> Queue: ...
+    def open(
+        self, index: int, use_graphs: bool = True, check_memory: bool = False, use_peer_copies: bool = True
+    ) -> Queue: ...
 
 class Queue:
     info: DeviceInfo
     is_inherited: bool  # through a fork, and so unusable
     launches: int
     bytes_in_use: int
+    bytes_received: int  # in exchanges and copies between devices
     def reset_peak_memory(self) -> None: ...
     def is_idle(self) -> bool: ...
     def synchronize(self) -> None: ...
@@ -76,6 +79,16 @@ class Executable:
     def time(self, symbols: Sequence[int], runs: int, /) -> list[int]:
         """The nanoseconds that the device spends in the kernels of each run."""
 
+class Network:
+    def __init__(
+        self,
+        process: int,
+        find_library: Callable[[], str],
+        publish: Callable[[str, str], None],
+        look_up: Callable[[str], str],
+        /,
+    ) -> None: ...
+
 def live_objects() -> dict[str, int]: ...
 def load_kernel(
     queue: Queue,
@@ -95,8 +108,9 @@ def create_plugin(
     stablehlo_version: Sequence[int],
     device_kinds: Callable[[], Sequence[str]],
     open_device: Callable[[int], Queue],
-    compile: Callable[[bytes, bytes], tuple[Executable, int]],
+    compile: Callable[[bytes, bytes], object],  # gives an executable and its device, or a `Sharded`
     take_trace: Callable[[], bytes],
+    processes: Callable[[], tuple[int, Sequence[int]]] | None = None,
 ) -> Any: ...
 def create_ffi_handler(load: Callable[[bytes, Sequence[tuple[str, Sequence[int]]]], Executable], /) -> Any: ...
 def forget_ffi_calls() -> None: ...

@@ -12,6 +12,7 @@ from xpu_compiler.toolchain.cache import DEFAULT_LIMIT_BYTES
 _SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
 _SELECTOR = re.compile(r"(level_zero|opencl:gpu|cuda)(?::([0-9]{1,9}))?|opencl:cpu|emulate:(\w+)")
 _BYTE_COUNT = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,12})?) *([kmgt])(?:i?b)?")
+_COLLECTIVE_TIMEOUT = 600.0  # a peer may be compiling
 _EMULATED = tuple(name for name, target in TARGETS.items() if target.family == "gpu")
 
 
@@ -42,6 +43,8 @@ class Settings:
     profile: bool
     check_memory: bool
     allow_kernel_source: bool
+    collective_timeout: float  # seconds
+    peer_copies: bool
 
 
 def settings() -> Settings:
@@ -58,6 +61,8 @@ def settings() -> Settings:
         profile=bool(_switch("PROFILE")),
         check_memory=bool(_switch("CHECK_MEMORY")),
         allow_kernel_source=bool(_switch("ALLOW_KERNEL_SOURCE")),
+        collective_timeout=_seconds("COLLECTIVE_TIMEOUT") or _COLLECTIVE_TIMEOUT,
+        peer_copies=_switch("PEER_COPIES") is not False,
     )
 
 
@@ -92,6 +97,14 @@ def _byte_count(name: str) -> int | None:
     if not found or not (count := int(float(found[1]) * 1024 ** (1 + "kmgt".index(found[2])))):
         raise SettingError(f"JAX_XPU_{name} is {text!r}. Set it to a size above 0 with a unit, such as 500M or 4G.")
     return count
+
+
+def _seconds(name: str) -> float | None:
+    if not (text := _text(name)):
+        return None
+    if not re.fullmatch(r"[0-9]{1,6}(\.[0-9]{1,3})?", text) or not float(text):
+        raise SettingError(f"JAX_XPU_{name} is {text!r}. Set it to a number of seconds above 0, such as 60.")
+    return float(text)
 
 
 def _cache_dir() -> Path | None:

@@ -11,7 +11,7 @@ COMPILER = ROOT / "compiler" / "xpu_compiler"
 
 # Each row imports only from its own folder and from the rows below it. Any other module is plain data, below them all.
 LAYERS = (
-    ("pipeline",),
+    ("pipeline", "partitioning"),
     ("planning",),
     ("schedules",),
     ("codegen",),

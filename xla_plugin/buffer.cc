@@ -122,6 +122,12 @@ void to_host(PJRT_Buffer_ToHostBuffer_Args& args) {
       spread_in_place(*array.dtype, array.shape, host);
     };
     args.event = new PJRT_Event{device, array.ready, copy};
+  } else if (is_worth_overtaking(array)) {
+    auto copy = [array, host = static_cast<char*>(args.dst)] {
+      array.storage->queue().bounce().download(host, array.storage->address(), array.bytes());
+      spread_in_place(*array.dtype, array.shape, host);
+    };
+    args.event = new PJRT_Event{device, array.ready, copy};
   } else {
     Submission submission(device->queue());
     submission.download(args.dst, array.storage->address(), array.bytes());

@@ -3,9 +3,15 @@
 #include <span>
 
 PJRT_Client::PJRT_Client(const xpu::pjrt::Host& host) : host(host) {
-  for (std::string& kind : host.device_kinds()) {
-    PJRT_Device& added = owned_devices.emplace_back(host, static_cast<int>(devices.size()), std::move(kind));
+  std::vector<std::string> kinds = host.device_kinds();
+  std::vector<int> owners(kinds.size());
+  if (host.processes) std::tie(process, owners) = host.processes();
+  for (int id = 0; id < std::ssize(kinds); ++id) {
+    int local_id = owners.at(id) == process ? static_cast<int>(local_devices.size()) : -1;
+    PJRT_Device& added = owned_devices.emplace_back(host, PJRT_DeviceDescription{id, owners[id], kinds[id]}, local_id);
     devices.push_back(&added);
+    if (!added.is_local()) continue;
+    local_devices.push_back(&added);
     memories.push_back(added.memory_handle);
   }
 }
@@ -23,14 +29,14 @@ void define_client_api(PJRT_Api& api) {
          [](auto& args) { set_text("xpu", args.platform_name, args.platform_name_size); });
   define(api.PJRT_Client_PlatformVersion,
          [](auto& args) { set_text(args.client->host.version, args.platform_version, args.platform_version_size); });
-  define(api.PJRT_Client_ProcessIndex, [](auto& args) { args.process_index = 0; });
+  define(api.PJRT_Client_ProcessIndex, [](auto& args) { args.process_index = args.client->process; });
   define(api.PJRT_Client_Devices, [](auto& args) {
     args.devices = args.client->devices.data();
     args.num_devices = args.client->devices.size();
   });
   define(api.PJRT_Client_AddressableDevices, [](auto& args) {
-    args.addressable_devices = args.client->devices.data();
-    args.num_addressable_devices = args.client->devices.size();
+    args.addressable_devices = args.client->local_devices.data();
+    args.num_addressable_devices = args.client->local_devices.size();
   });
   define(api.PJRT_Client_AddressableMemories, [](auto& args) {
     args.addressable_memories = args.client->memories.data();
@@ -38,7 +44,7 @@ void define_client_api(PJRT_Api& api) {
   });
   define(api.PJRT_Client_LookupDevice, [](auto& args) { args.device = args.client->device(args.id); });
   define(api.PJRT_Client_LookupAddressableDevice,
-         [](auto& args) { args.addressable_device = args.client->device(args.local_hardware_id); });
+         [](auto& args) { args.addressable_device = args.client->local_devices.at(args.local_hardware_id); });
   define(api.PJRT_Client_DefaultDeviceAssignment, [](auto& args) {
     int next = 0;
     for (int& id : std::span(args.default_assignment, args.default_assignment_size)) id = next++;

@@ -13,7 +13,9 @@ struct PJRT_Client {
   const xpu::pjrt::Host& host;
   std::deque<PJRT_Device> owned_devices;
   std::vector<PJRT_Device*> devices;
-  std::vector<PJRT_Memory*> memories;
+  std::vector<PJRT_Device*> local_devices;
+  std::vector<PJRT_Memory*> memories;  // of the local devices
+  int process = 0;
 };
 
 namespace xpu::pjrt {

@@ -6,8 +6,12 @@ PJRT_Device::~PJRT_Device() {
 
 xpu::Queue& PJRT_Device::queue() {
   if (is_open_) return *queue_;
+  if (!is_local()) {
+    throw xpu::Error(xpu::ErrorCode::kInvalidArgument,
+                     description.short_name + " belongs to process " + std::to_string(description.process) + ".");
+  }
   // Not under the lock: this takes the GIL, which a thread that waits for the lock may hold.
-  std::shared_ptr<xpu::Queue> queue = host_.open_device(description.id);
+  std::shared_ptr<xpu::Queue> queue = host_.open_device(local_id);
   std::lock_guard lock(mutex_);
   if (!queue_) queue_ = std::move(queue);
   is_open_ = true;
@@ -45,7 +49,8 @@ void memory_stats(PJRT_Device_MemoryStats_Args& args) {
 
 void define_description_api(PJRT_Api& api) {
   define(api.PJRT_DeviceDescription_Id, [](auto& args) { args.id = args.device_description->id; });
-  define(api.PJRT_DeviceDescription_ProcessIndex, [](auto& args) { args.process_index = 0; });
+  define(api.PJRT_DeviceDescription_ProcessIndex,
+         [](auto& args) { args.process_index = args.device_description->process; });
   define(api.PJRT_DeviceDescription_Attributes, [](auto& args) {
     args.attributes = nullptr;
     args.num_attributes = 0;
@@ -63,8 +68,8 @@ void define_description_api(PJRT_Api& api) {
 void define_device_api(PJRT_Api& api) {
   define_description_api(api);
   define(api.PJRT_Device_GetDescription, [](auto& args) { args.device_description = &args.device->description; });
-  define(api.PJRT_Device_IsAddressable, [](auto& args) { args.is_addressable = true; });
-  define(api.PJRT_Device_LocalHardwareId, [](auto& args) { args.local_hardware_id = args.device->description.id; });
+  define(api.PJRT_Device_IsAddressable, [](auto& args) { args.is_addressable = args.device->is_local(); });
+  define(api.PJRT_Device_LocalHardwareId, [](auto& args) { args.local_hardware_id = args.device->local_id; });
   define(api.PJRT_Device_DefaultMemory, [](auto& args) { args.memory = args.device->memory_handle; });
   define(api.PJRT_Device_AddressableMemories, [](auto& args) {
     args.memories = &args.device->memory_handle;

@@ -11,6 +11,7 @@
 
 struct PJRT_DeviceDescription {
   int id;
+  int process;
   std::string kind;
   std::string short_name = "xpu:" + std::to_string(id);
   std::string long_name = "XpuDevice(id=" + std::to_string(id) + ")";
@@ -18,14 +19,17 @@ struct PJRT_DeviceDescription {
 
 struct PJRT_Device {
  public:
-  PJRT_Device(const xpu::pjrt::Host& host, int id, std::string kind) : description{id, std::move(kind)}, host_(host) {}
+  PJRT_Device(const xpu::pjrt::Host& host, PJRT_DeviceDescription description, int local_id)
+      : description(std::move(description)), local_id(local_id), host_(host) {}
   ~PJRT_Device();
 
+  bool is_local() const { return local_id >= 0; }
   // Opens the device at the first call, since JAX makes a client even for users who never use it.
   xpu::Queue& queue();
   xpu::Waiter& waiter();
 
   PJRT_DeviceDescription description;
+  const int local_id;  // -1 for a device of another process
   xpu::pjrt::Memory memory{this};
   PJRT_Memory* const memory_handle = &memory;
 

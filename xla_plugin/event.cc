@@ -20,7 +20,11 @@ void await(PJRT_Event& event) {
 void on_ready(PJRT_Event_OnReady_Args& args) {
   PJRT_Event& event = *args.event;
   auto report = [event, callback = args.callback, user = args.user_arg](const Error* error) mutable {
-    if (!error) finish(event);
+    try {
+      if (!error) finish(event);
+    } catch (const std::exception&) {
+      error = &event.failure.emplace(current_error());
+    }
     event.finish = nullptr;  // lets go of the buffer before the caller wakes
     callback(error ? make_error(*error) : nullptr, user);
   };

@@ -30,17 +30,37 @@ void memory_kinds(auto& args) {
   args.memory_kind_sizes = args.executable->info->memory_kind_sizes.data();
 }
 
+// XLA asks twice: for the size, and then for the bytes.
+void optimized_program(PJRT_Executable_OptimizedProgram_Args& args) {
+  const std::string& module = args.executable->info->local_module;
+  if (module.empty()) throw Error(ErrorCode::kUnimplemented, "Platform xpu does not support this operation.");
+  set_text("mlir", args.program->format, args.program->format_size);
+  if (args.program->code) module.copy(args.program->code, args.program->code_size);
+  args.program->code_size = module.size();
+}
+
 }  // namespace
 
-ExecutableInfo::ExecutableInfo(const Program& program, std::string_view module, std::string_view options)
-    : name(program.name),
+TextList::TextList(std::vector<std::string> items) : texts(std::move(items)) {
+  for (const std::string& text : texts) {
+    data.push_back(text.data());
+    sizes.push_back(text.size());
+  }
+}
+
+ExecutableInfo::ExecutableInfo(const Compiled& compiled, std::string_view module, std::string_view options)
+    : name(compiled.example->program().name),
       module(module),
       options(options),
       fingerprint(std::to_string(std::hash<std::string_view>()(module))),
-      parameter_count(program.parameters.size()),
-      memory_kinds(std::max(parameter_count, program.results.size()), kMemoryKind.data()),
-      memory_kind_sizes(memory_kinds.size(), kMemoryKind.size()) {
-  for (const TypedBuffer& result : program.results) {
+      parameter_count(compiled.example->program().parameters.size()),
+      memory_kinds(std::max(parameter_count, compiled.example->program().results.size()), kMemoryKind.data()),
+      memory_kind_sizes(memory_kinds.size(), kMemoryKind.size()),
+      device_count(compiled.devices.size()),
+      parameter_shardings(compiled.parameter_shardings),
+      result_shardings(compiled.result_shardings),
+      local_module(compiled.local_module) {
+  for (const TypedBuffer& result : compiled.example->program().results) {
     result_types.push_back(element_type_of(*result.type.dtype));
     result_ranks.push_back(result.type.shape.size());
     for (const Formula& size : result.type.shape) {
@@ -68,7 +88,8 @@ void define_executable_api(PJRT_Api& api) {
   define(api.PJRT_Executable_Name,
          [](auto& args) { set_text(args.executable->info->name, args.executable_name, args.executable_name_size); });
   define(api.PJRT_Executable_NumReplicas, [](auto& args) { args.num_replicas = 1; });
-  define(api.PJRT_Executable_NumPartitions, [](auto& args) { args.num_partitions = 1; });
+  define(api.PJRT_Executable_NumPartitions,
+         [](auto& args) { args.num_partitions = args.executable->info->device_count; });
   define(api.PJRT_Executable_NumOutputs,
          [](auto& args) { args.num_outputs = args.executable->info->result_types.size(); });
   define(api.PJRT_Executable_SizeOfGeneratedCodeInBytes, [](auto& args) { args.size_in_bytes = -1; });  // unknown
@@ -97,6 +118,7 @@ void define_executable_api(PJRT_Api& api) {
     args.serialized_compile_options = nullptr;
     args.serialized_compile_options_deleter = [](PJRT_SerializedCompileOptions*) {};
   });
+  define(api.PJRT_Executable_OptimizedProgram, optimized_program);
   define(api.PJRT_Executable_Serialize, serialize);
 }
 

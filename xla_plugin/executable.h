@@ -5,13 +5,22 @@
 #include <vector>
 
 #include "xla_plugin/error.h"
-#include "ffi/runtime/program.h"
+#include "xla_plugin/plugin.h"
 
 namespace xpu::pjrt {
 
+struct TextList {
+  explicit TextList(std::vector<std::string> items);
+  TextList(const TextList&) = delete;
+
+  std::vector<std::string> texts;
+  std::vector<const char*> data;
+  std::vector<size_t> sizes;
+};
+
 // What XLA may ask about a compiled program, in the form that it wants.
 struct ExecutableInfo {
-  ExecutableInfo(const Program& program, std::string_view module, std::string_view options);
+  ExecutableInfo(const Compiled& compiled, std::string_view module, std::string_view options);
 
   std::string name;
   std::string module;
@@ -23,6 +32,10 @@ struct ExecutableInfo {
   std::vector<int64_t> result_sizes;
   std::vector<const char*> memory_kinds;  // enough for the parameters or the results
   std::vector<size_t> memory_kind_sizes;
+  size_t device_count;
+  TextList parameter_shardings;
+  TextList result_shardings;
+  std::string local_module;
 };
 
 // A serialized executable is its StableHLO and options. Loading compiles them again, and finds the kernels in our

@@ -11,21 +11,33 @@
 namespace xpu::pjrt {
 namespace {
 
-// XLA's DeviceAssignmentProto {replica_count: 1, computation_count: 1, computation_devices {replica_device_ids: [id]}}.
-std::string device_assignment(size_t id) {
-  std::string varint;
-  for (; id >= 0x80; id >>= 7) varint += static_cast<char>(id | 0x80);
-  varint += static_cast<char>(id);
-  auto field = [](char number, const std::string& bytes) {
-    return std::string{static_cast<char>(number << 3 | 2), static_cast<char>(bytes.size())} + bytes;
+std::string varint(size_t number) {
+  std::string bytes;
+  for (; number >= 0x80; number >>= 7) bytes += static_cast<char>(number | 0x80);
+  return bytes + static_cast<char>(number);
+}
+
+// XLA's DeviceAssignmentProto {replica_count: 1, computation_count: n, computation_devices {replica_device_ids: [id]}}.
+std::string device_assignment(const std::vector<size_t>& ids) {
+  auto field = [](size_t number, const std::string& bytes) {
+    return varint(number << 3 | 2) + varint(bytes.size()) + bytes;
   };
-  return "\x08\x01\x10\x01" + field(3, field(1, varint));
+  std::string proto = "\x08\x01\x10";
+  proto += varint(ids.size());
+  for (size_t id : ids) proto += field(3, field(1, varint(id)));
+  return proto;
 }
 
 PJRT_LoadedExecutable* load(const PJRT_Client& client, Source source) {
-  auto [executable, device] = client.host.compile(source.module, source.options);
-  auto info = std::make_shared<ExecutableInfo>(executable->program(), source.module, source.options);
-  return new PJRT_LoadedExecutable{executable, info, client.device(device), device_assignment(device)};
+  Compiled compiled = client.host.compile(source.module, source.options);
+  auto info = std::make_shared<ExecutableInfo>(compiled, source.module, source.options);
+  std::unique_ptr<PJRT_LoadedExecutable> loaded(
+      new PJRT_LoadedExecutable{compiled.team, info, device_assignment(compiled.devices)});
+  for (size_t rank : compiled.team->local_ranks()) {
+    loaded->devices.push_back(client.device(compiled.devices[rank]));
+    loaded->logical_ids.push_back({0, static_cast<int>(rank)});
+  }
+  return loaded.release();
 }
 
 void compile(PJRT_Client_Compile_Args& args) {
@@ -52,17 +64,21 @@ void donate(const Program& program, std::span<PJRT_Buffer* const> buffers, const
   }
 }
 
-std::vector<Array> run(Executable& executable, std::span<PJRT_Buffer* const> buffers,
-                       const PJRT_ExecuteOptions& given) {
-  std::vector<Array> arguments;
-  arguments.reserve(buffers.size());
-  for (PJRT_Buffer* buffer : buffers) arguments.push_back(buffer->array());
-  // These two come before donating, so that a call that is refused or interrupted there loses nothing.
-  RunOptions options;
-  options.symbols = executable.bind(arguments);
-  executable.queue().wait_for_room();
-  donate(executable.program(), buffers, given);
-  return executable.run(std::move(arguments), std::move(options));
+std::vector<std::vector<Array>> run(const Team& team, const PJRT_LoadedExecutable_Execute_Args& args) {
+  auto buffers_of = [&](size_t device) { return std::span(args.argument_lists[device], args.num_args); };
+  std::vector<Team::Call> calls(args.num_devices);
+  for (size_t device = 0; device < calls.size(); ++device) {
+    auto& [arguments, options] = calls[device];
+    arguments.reserve(args.num_args);
+    for (PJRT_Buffer* buffer : buffers_of(device)) arguments.push_back(buffer->array());
+    // These two come before donating, so that a call that is refused or interrupted there loses nothing.
+    options.symbols = team.local(device).bind(arguments);
+    team.local(device).queue().wait_for_room();
+  }
+  for (size_t device = 0; device < calls.size(); ++device) {
+    donate(team.local(device).program(), buffers_of(device), *args.options);
+  }
+  return team.run(std::move(calls));
 }
 
 PJRT_Buffer* unmade_result(PJRT_Device* device, const ArrayType& type, const Error& reason) {
@@ -75,19 +91,22 @@ void execute(PJRT_LoadedExecutable_Execute_Args& args) {
   ExitGate::Pass pass;
   PJRT_LoadedExecutable& loaded = *args.executable;
   if (loaded.is_deleted) throw Error(ErrorCode::kInvalidArgument, loaded.info->name + " has been deleted.");
-  if (args.num_devices != 1 || (args.execute_device && args.execute_device != loaded.device)) {
-    throw Error(ErrorCode::kInvalidArgument, loaded.info->name + " runs only on the device it was compiled for.");
+  bool is_elsewhere = args.execute_device && args.execute_device != loaded.devices.at(0);
+  if (args.num_devices != loaded.devices.size() || is_elsewhere) {
+    throw Error(ErrorCode::kInvalidArgument, loaded.info->name + " runs only on the devices it was compiled for.");
   }
-  std::vector<Array> results;
-  std::optional<Error> interruption = interruption_of(
-      [&] { results = run(*loaded.executable, {args.argument_lists[0], args.num_args}, *args.options); });
-  const std::vector<TypedBuffer>& declared = loaded.executable->program().results;
-  for (size_t index = 0; index < declared.size(); ++index) {
-    args.output_lists[0][index] = interruption ? unmade_result(loaded.device, declared[index].type, *interruption)
-                                               : new PJRT_Buffer(loaded.device, std::move(results[index]));
+  std::vector<std::vector<Array>> results;
+  std::optional<Error> interruption = interruption_of([&] { results = run(*loaded.team, args); });
+  for (size_t device = 0; device < args.num_devices; ++device) {
+    PJRT_Device* owner = loaded.devices[device];
+    const std::vector<TypedBuffer>& declared = loaded.team->local(device).program().results;
+    for (size_t index = 0; index < declared.size(); ++index) {
+      args.output_lists[device][index] = interruption ? unmade_result(owner, declared[index].type, *interruption)
+                                                      : new PJRT_Buffer(owner, std::move(results[device][index]));
+    }
+    // JAX watches this event for the call's effects, which are all on the host, and have happened by now.
+    if (args.device_complete_events) args.device_complete_events[device] = new PJRT_Event;
   }
-  // JAX watches this event for the call's effects, which are all on the host, and have happened by now.
-  if (args.device_complete_events) args.device_complete_events[0] = new PJRT_Event;
 }
 
 }  // namespace
@@ -105,12 +124,12 @@ void define_loaded_executable_api(PJRT_Api& api) {
     set_text(args.executable->info->fingerprint, args.executable_fingerprint, args.executable_fingerprint_size);
   });
   define(api.PJRT_LoadedExecutable_AddressableDevices, [](auto& args) {
-    args.addressable_devices = &args.executable->device;
-    args.num_addressable_devices = 1;
+    args.addressable_devices = args.executable->devices.data();
+    args.num_addressable_devices = args.executable->devices.size();
   });
   define(api.PJRT_LoadedExecutable_AddressableDeviceLogicalIds, [](auto& args) {
-    args.addressable_device_logical_ids = &args.executable->logical_ids;
-    args.num_addressable_device_logical_ids = 1;
+    args.addressable_device_logical_ids = args.executable->logical_ids.data();
+    args.num_addressable_device_logical_ids = args.executable->logical_ids.size();
   });
   define(api.PJRT_LoadedExecutable_GetDeviceAssignment, [](auto& args) {
     set_text(args.executable->device_assignment, args.serialized_bytes, args.serialized_bytes_size);

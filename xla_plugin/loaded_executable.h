@@ -7,11 +7,11 @@
 #include "xla_plugin/executable.h"
 
 struct PJRT_LoadedExecutable {
-  std::shared_ptr<xpu::Executable> executable;
+  std::shared_ptr<xpu::Team> team;
   std::shared_ptr<const xpu::pjrt::ExecutableInfo> info;
-  PJRT_Device* device;
   std::string device_assignment;
-  PJRT_LogicalDeviceIds logical_ids{0, 0};
+  std::vector<PJRT_Device*> devices = {};  // those of this process, in the order of their ranks
+  std::vector<PJRT_LogicalDeviceIds> logical_ids = {};
   std::atomic<bool> is_deleted = false;
 };
 

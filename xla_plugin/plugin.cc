@@ -7,6 +7,7 @@
 #include "xla_plugin/event.h"
 #include "xla_plugin/loaded_executable.h"
 #include "xla_plugin/profiler.h"
+#include "xla_plugin/shardings.h"
 
 namespace xpu::pjrt {
 namespace {
@@ -62,6 +63,7 @@ const PJRT_Api* create_api(Host host) {
   define_executable_api(api);
   define_loaded_executable_api(api);
   define_profiler_api(api, plugin->host);
+  define_shardings_api(api);
   return &api;
 }
 

@@ -7,27 +7,40 @@
 #include <string_view>
 #include <vector>
 
-#include "ffi/runtime/executable.h"
+#include "ffi/runtime/team.h"
 
 struct PJRT_Api;
 
 namespace xpu::pjrt {
 
 struct Compiled {
-  std::shared_ptr<Executable> executable;
-  size_t device;
+  static Compiled alone(std::shared_ptr<Executable> executable, size_t device) {
+    return {std::make_shared<Team>(std::vector{executable}, std::vector<size_t>{0}, nullptr, Seconds(), false),
+            {device},
+            executable};
+  }
+
+  std::shared_ptr<Team> team;
+  std::vector<size_t> devices;          // by rank
+  std::shared_ptr<Executable> example;  // tells the types, also to a process that has none of the devices
+  // The rest is for a program on several devices: serialized OpShardings, and the StableHLO of one device.
+  std::vector<std::string> parameter_shardings = {};
+  std::vector<std::string> result_shardings = {};
+  std::string local_module = {};
 };
 
 // What the plugin asks of Python. Any thread may call these.
 struct Host {
   std::string version;
   std::vector<int64_t> stablehlo_version;
-  std::function<std::vector<std::string>()> device_kinds;
-  std::function<std::shared_ptr<Queue>(size_t device)> open_device;
+  std::function<std::vector<std::string>()> device_kinds;  // of all processes
+  std::function<std::shared_ptr<Queue>(size_t local_device)> open_device;
   // Takes a StableHLO artifact and XLA's serialized CompileOptionsProto.
   std::function<Compiled(std::string_view module, std::string_view options)> compile;
   // The launches traced so far, as the profiler's serialized XSpace.
   std::function<std::string()> take_trace;
+  // This process's index, and that of each device. Without it there is one process.
+  std::function<std::pair<int, std::vector<int>>()> processes = {};
 };
 
 // Call it once.

@@ -82,3 +82,13 @@ def estimate_launch(launch: Launch, target: Target, value_of: Callable[[Formula]
     times = time_of(target, work), time_of(target, Work(nbytes, instructions, matrix_flops, launches=0))
     seconds, least_seconds = (sizes.typical(time) / 1e12 for time in times)
     return Estimate(seconds, bound, min(programs / target.compute_units, 1), least_seconds)
+
+
+# Every device must plan a collective alike, so these are no part of a `Target`. They are near to Xe Link and PCIe 4.
+_EXCHANGE_SECONDS = 20e-6
+_LINK_BYTES_PER_SECOND = 20e9
+
+
+def exchange_time(received_bytes: float) -> float:
+    """In seconds."""
+    return _EXCHANGE_SECONDS + received_bytes / _LINK_BYTES_PER_SECOND

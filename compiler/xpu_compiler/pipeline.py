@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from xpu_compiler import checking, schedules, sizes  # noqa: F401  (importing `schedules` fills the table)
 from xpu_compiler.codegen.job import array_type
 from xpu_compiler.codegen.notes import describe
+from xpu_compiler.decompositions.collectives import Devices
 from xpu_compiler.dtypes import C128, F64
 from xpu_compiler.errors import UnsupportedError
-from xpu_compiler.frontend.importer import import_module
+from xpu_compiler.frontend.importer import ONE_DEVICE, import_module
 from xpu_compiler.frontend.parsing import parse_module
 from xpu_compiler.graph.builder import Symbols
 from xpu_compiler.graph.node import Region, all_nodes
@@ -134,14 +135,19 @@ def _without_collection() -> Iterator[None]:
             gc.enable()
 
 
-def compile_module(module: bytes | str, target: Target, options: Options = _NO_OPTIONS) -> Program:
-    return _compile(module, target, options, set())
+def compile_module(
+    module: bytes | str, target: Target, options: Options = _NO_OPTIONS, devices: Devices = ONE_DEVICE
+) -> Program:
+    """With several devices, `module` is what each of them runs: see `partitioning`."""
+    return _compile(module, target, options, devices, set())
 
 
 @_without_collection()
-def _compile(module: bytes | str, target: Target, options: Options, unbuildable: set[Kernel]) -> Program:
+def _compile(
+    module: bytes | str, target: Target, options: Options, devices: Devices, unbuildable: set[Kernel]
+) -> Program:
     check_options(options, target)
-    imported = import_module(module)
+    imported = import_module(module, devices)
     if not target.has_fp64:
         _check_float64(imported.region, target)
     bound_symbols = sizes.symbols_in(size for _, shape in imported.parameter_types for size in shape)
@@ -169,7 +175,8 @@ def _compile(module: bytes | str, target: Target, options: Options, unbuildable:
             "fused.txt": lambda: steps_text(planner.steps),
         },
         unbuildable,
-        functools.partial(_compile, module, target, options, unbuildable),
+        functools.partial(_compile, module, target, options, devices, unbuildable),
+        tuple(planner.rank_constants),
     )
 
 

@@ -13,7 +13,7 @@ then copies it for the caller.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from xpu_compiler.kernel import Kernel
 
@@ -209,6 +209,39 @@ class Call:
     released: tuple[int, ...] = ()
 
 
+NOBODY = -1
+
+
+class Routes(NamedTuple):
+    """Who exchanges with whom. A device's rank is its place among those of the program."""
+
+    number: int  # of the exchange in its program
+    receivers: tuple[tuple[int, ...], ...]  # for each rank, who gets each piece that it sends, or NOBODY
+    senders: tuple[tuple[int, ...], ...]  # and who sends each piece that it receives
+
+
+@dataclass(frozen=True)
+class StartExchange:
+    """Starts copies between the program's devices, which must all start their exchanges in the same order.
+
+    A piece is an offset and a number of bytes. Those between two devices match in order. `source` may be released at
+    once; `target` may be used after `FinishExchange`.
+    """
+
+    source: int
+    target: int
+    sends: tuple[tuple[Formula, Formula], ...]
+    receives: tuple[tuple[Formula, Formula], ...]
+    routes: Routes
+
+
+@dataclass(frozen=True)
+class FinishExchange:
+    """Makes later work wait for the copies. The host does not."""
+
+    target: int
+
+
 Command: TypeAlias = (
     Allocate
     | Release
@@ -227,6 +260,8 @@ Command: TypeAlias = (
     | Case
     | HostCall
     | Call
+    | StartExchange
+    | FinishExchange
 )
 
 
@@ -244,6 +279,7 @@ class Program:
     # The loader adds the kernels that Triton fails on. Later variants, and what `replan` gives, do without them.
     unbuildable: set[Kernel] = field(default_factory=set)
     replan: Callable[[], "Program"] | None = None
+    rank_constants: tuple[int, ...] = ()  # the loader sets these to the device's rank, as a uint32
 
 
 def walk(commands: Sequence[Command], into_calls: bool = True) -> Iterator[Command]:

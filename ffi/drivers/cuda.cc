@@ -29,6 +29,8 @@ class CudaEvent : public Event {
     check(context_->api, context_->api.cuEventSynchronize(event_.get()), "finish the queued work");
   }
 
+  void* handle() const override { return event_.get(); }
+
  protected:
   std::shared_ptr<Context> context_;
   Owned event_;
@@ -70,11 +72,16 @@ class CudaDevice final : public StagedDevice {
   CudaDevice(const Api& api, int device) : context_(std::make_shared<Context>(api, device)), api_(context_->api) {
     context_->enter();
     check(api_, api_.cuStreamCreate(stream_.out(), cu::kStreamNonBlocking), "create a stream");
+    check(api_, api_.cuStreamCreate(copy_stream_.out(), cu::kStreamNonBlocking), "create a stream");
     check(api_, api_.cuEventCreate(origin_.out(), cu::kEventTimed), "create an event");
     record_event(origin_);
   }
 
-  ~CudaDevice() override { finish_transfers(); }
+  ~CudaDevice() override {
+    context_->enter();
+    api_.cuStreamSynchronize(copy_stream_.get());
+    close();
+  }
 
   void* allocate(size_t bytes) override {
     context_->enter();
@@ -125,17 +132,50 @@ class CudaDevice final : public StagedDevice {
     return cu::record_graph(context_, stream_.get(), launches);
   }
 
- private:
   void* allocate_pinned(size_t bytes) override {
     context_->enter();
-    check(api_, api_.cuMemAllocHost_v2(pinned_.out(), bytes), "allocate pinned memory");
-    return pinned_.get();
+    void* address = nullptr;
+    const cu::Result result = api_.cuMemAllocHost_v2(&address, bytes);
+    if (result == cu::kOutOfMemory) return nullptr;
+    check(api_, result, "allocate pinned memory");
+    return address;
   }
 
-  std::unique_ptr<Event> signal() override {
+  void free_pinned(void* address) override {
+    context_->enter();
+    api_.cuMemFreeHost(address);
+  }
+
+  const void* family() const override { return reinterpret_cast<const void*>(api_.cuInit); }
+
+  // The rig has one GPU, opened several times.
+  bool can_read(const Device& peer) const override {
+    return static_cast<const CudaDevice&>(peer).context_->device == context_->device;
+  }
+
+  void wait_for(const Event& event) override { hold_back(stream_, event); }
+
+  std::unique_ptr<Event> transfer(std::span<const Transfer> copies, std::span<const Event* const> after) override {
+    context_->enter();
+    for (const Event* event : after) hold_back(copy_stream_, *event);
+    for (const auto& [target, source, bytes] : copies) {
+      check(api_, api_.cuMemcpyAsync(target, source, bytes, copy_stream_.get()), "copy memory");
+    }
+    return signal_from(copy_stream_);
+  }
+
+ private:
+  void hold_back(const Owned& stream, const Event& event) {
+    context_->enter();
+    check(api_, api_.cuStreamWaitEvent(stream.get(), event.handle(), 0), "queue a wait");
+  }
+
+  std::unique_ptr<Event> signal() override { return signal_from(stream_); }
+
+  std::unique_ptr<Event> signal_from(const Owned& stream) {
     context_->enter();
     Owned event = context_->take_mark();
-    record_event(event);
+    check(api_, api_.cuEventRecord(event.get(), stream.get()), "record an event");
     return std::make_unique<Mark>(context_, std::move(event));
   }
 
@@ -171,8 +211,8 @@ class CudaDevice final : public StagedDevice {
   std::shared_ptr<Context> context_;
   const Api& api_;
   Owned stream_{api_.cuStreamDestroy_v2};
+  Owned copy_stream_{api_.cuStreamDestroy_v2};
   Owned origin_{api_.cuEventDestroy_v2};  // time 0 of `Event::interval`
-  Owned pinned_{api_.cuMemFreeHost};
   std::vector<void*> pointers_;  // kept, so that a launch allocates nothing
 };
 

@@ -73,6 +73,8 @@ struct Api {
 
   XPU_SYMBOL(Result, cuStreamCreate, Handle* stream, unsigned flags);
   XPU_SYMBOL(Result, cuStreamDestroy_v2, Handle stream);
+  XPU_SYMBOL(Result, cuStreamWaitEvent, Handle stream, Handle event, unsigned flags);
+  XPU_SYMBOL(Result, cuStreamSynchronize, Handle stream);
   XPU_SYMBOL(Result, cuEventCreate, Handle* event, unsigned flags);
   XPU_SYMBOL(Result, cuEventDestroy_v2, Handle event);
   XPU_SYMBOL(Result, cuEventRecord, Handle event, Handle stream);

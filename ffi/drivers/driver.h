@@ -1,7 +1,8 @@
 // The interface between the runtime and a device API (OpenCL, Level Zero, CUDA).
 //
 // Failures throw `Error`; destructors never throw. Any thread may make any call. The runtime holds one lock a device
-// around allocation and everything that queues work; building, `info` and events run beside those calls.
+// around allocation and everything that queues work; another around `transfer`; building, pinning, `info` and events
+// run beside those calls.
 // The runtime keeps memory, kernels and graphs alive until the queued work that uses them has ended, and destroys
 // kernels before their module, and all of them before their device.
 #pragma once
@@ -130,6 +131,8 @@ class Event : public Counted<Event> {
   virtual void wait() = 0;
   // Only for a finished event from `launch_timed`.
   virtual Interval interval() = 0;
+  // The driver's own, for a queue to wait on.
+  virtual void* handle() const = 0;
 };
 
 // Launches recorded once, which run in order at each replay.
@@ -144,14 +147,25 @@ class Graph : public Counted<Graph> {
   virtual void replay() = 0;
 };
 
-// An open device with one in-order queue. Sizes are never 0.
+struct Transfer {
+  void* target;
+  const void* source;
+  size_t bytes;
+
+  bool operator==(const Transfer&) const = default;
+};
+
+// An open device with an in-order queue, and beside it an in-order copy queue. Sizes are never 0.
 class Device {
  public:
-  virtual ~Device() = default;  // waits for the queue
+  virtual ~Device() = default;  // waits for both queues
 
   // At most `max_allocation_bytes`. Aligned to 64 bytes or more. Null if the device is out of memory.
   virtual void* allocate(size_t bytes) = 0;
   virtual void free(void* address) = 0;
+  // Host memory that the devices of its family copy at full speed. Null if there is none left.
+  virtual void* allocate_pinned(size_t bytes) = 0;
+  virtual void free_pinned(void* address) = 0;
 
   // A failure carries the build log.
   virtual std::unique_ptr<Module> build(const ModuleSource& source) = 0;
@@ -171,6 +185,16 @@ class Device {
 
   // An event that is done when all work queued so far is. That work starts without a further call.
   virtual std::unique_ptr<Event> mark() = 0;
+
+  // Equal for the devices whose queues can wait for each other's events.
+  virtual const void* family() const = 0;
+  // Whether `transfer` may read the memory of `peer`, which is another device of its family.
+  virtual bool can_read(const Device& peer) const = 0;
+  // Later work of the queue waits for an event of its family, which must live until that work has begun.
+  virtual void wait_for(const Event& event) = 0;
+  // Puts copies in the copy queue, behind events as in `wait_for`. Each is to or from its own memory; the other side
+  // may be any host memory. They start without a further call, and the event is done when they are.
+  virtual std::unique_ptr<Event> transfer(std::span<const Transfer> copies, std::span<const Event* const> after) = 0;
 
   // Queues nothing. Only with `can_record_graphs`.
   virtual std::unique_ptr<Graph> record(std::span<const Launch> /*launches*/) {

@@ -10,9 +10,11 @@ namespace xpu {
 enum class ErrorCode {
   kCancelled = 1,  // by Ctrl-C
   kInvalidArgument = 3,
+  kDeadlineExceeded = 4,
   kNotFound = 5,
   kResourceExhausted = 8,
   kFailedPrecondition = 9,
+  kAborted = 10,  // by another device of the same run
   kUnimplemented = 12,
   kInternal = 13,
   kUnavailable = 14,  // no driver library, or a lost device

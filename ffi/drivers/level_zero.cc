@@ -1,4 +1,6 @@
 // Intel GPUs through Level Zero.
+#include <map>
+
 #include "ffi/drivers/level_zero_module.h"
 #include "ffi/drivers/level_zero_queue.h"
 #include "ffi/drivers/staged_device.h"
@@ -10,11 +12,15 @@ constexpr size_t kAlignment = 64;
 
 class ZeDevice final : public StagedDevice {
  public:
-  ZeDevice(const Api& api, const Gpu& gpu) : context_(std::make_shared<const Context>(api, gpu)) {}
+  explicit ZeDevice(std::shared_ptr<const Context> context) : context_(std::move(context)) {}
 
   ~ZeDevice() override {
-    finish_transfers();
-    if (pinned_) free(pinned_);
+    try {
+      if (copy_list_.get()) transfer({}, {})->wait();
+    } catch (const Error&) {
+      // The device is lost, and its copies with it.
+    }
+    close();
   }
 
   void* allocate(size_t bytes) override {
@@ -53,13 +59,50 @@ class ZeDevice final : public StagedDevice {
 
   std::unique_ptr<Graph> record(std::span<const Launch> launches) override { return record_graph(queue_, launches); }
 
+  void* allocate_pinned(size_t bytes) override {
+    const HostMemoryDesc description;
+    void* address = nullptr;
+    const Result result = api_.zeMemAllocHost(context_->handle.get(), &description, bytes, kAlignment, &address);
+    if (result == kOutOfDeviceMemory || result == kOutOfHostMemory) return nullptr;
+    check(result, "pin host memory");
+    return address;
+  }
+
+  void free_pinned(void* address) override { api_.zeMemFree(context_->handle.get(), address); }
+
+  const void* family() const override { return context_->shared.get(); }
+
+  bool can_read(const Device& peer) const override {
+    Handle own = context_->gpu.device, other = static_cast<const ZeDevice&>(peer).context_->gpu.device;
+    uint8_t answer = 0;
+    return own == other || (api_.zeDeviceCanAccessPeer(own, other, &answer) == kSuccess && answer);
+  }
+
+  void wait_for(const Event& event) override { hold_back(list(), event); }
+
+  std::unique_ptr<Event> transfer(std::span<const Transfer> copies, std::span<const Event* const> after) override {
+    if (!copy_list_.get()) {
+      const Gpu& gpu = context_->gpu;
+      const QueueDesc queue{.ordinal = gpu.copy_ordinal, .flags = gpu.has_in_order_lists() ? kQueueInOrder : 0};
+      check(api_.zeCommandListCreateImmediate(context_->handle.get(), gpu.device, &queue, copy_list_.out()),
+            "create a copy queue");
+    }
+    Handle list = copy_list_.get();
+    for (const Event* event : after) hold_back(list, *event);
+    for (const auto& [target, source, bytes] : copies) {
+      check(api_.zeCommandListAppendMemoryCopy(list, target, source, bytes, nullptr, 0, nullptr), "copy memory");
+    }
+    return std::make_unique<PooledEvent>(copy_marks_, [&](Handle event) {
+      check(api_.zeCommandListAppendBarrier(list, event, 0, nullptr), "queue an event");
+    });
+  }
+
  private:
   Handle list() const { return queue_.immediate.get(); }
 
-  void* allocate_pinned(size_t bytes) override {
-    const HostMemoryDesc description;
-    check(api_.zeMemAllocHost(context_->handle.get(), &description, bytes, kAlignment, &pinned_), "pin host memory");
-    return pinned_;
+  void hold_back(Handle list, const Event& event) {
+    Handle handle = event.handle();
+    check(api_.zeCommandListAppendWaitOnEvents(list, 1, &handle), "queue a wait");
   }
 
   std::unique_ptr<Event> signal() override { return queue_.signal(); }
@@ -74,7 +117,8 @@ class ZeDevice final : public StagedDevice {
   const Api& api_ = context_->api;
   std::shared_ptr<EventPool> timers_ = std::make_shared<EventPool>(context_, kHostVisible | kKernelTimestamps);
   Queue queue_{context_};
-  void* pinned_ = nullptr;
+  std::shared_ptr<EventPool> copy_marks_ = std::make_shared<EventPool>(context_, kHostVisible);
+  Owned copy_list_{api_.zeCommandListDestroy};  // made at its first use
 };
 
 class ZeDriver final : public Driver {
@@ -94,11 +138,24 @@ class ZeDriver final : public Driver {
     return infos;
   }
 
-  std::unique_ptr<Device> open(size_t index) override { return std::make_unique<ZeDevice>(api_, gpus_.at(index)); }
+  std::unique_ptr<Device> open(size_t index) override {
+    const Gpu& gpu = gpus_.at(index);
+    std::lock_guard lock(mutex_);
+    std::shared_ptr<Owned> shared = contexts_[gpu.driver].lock();
+    if (!shared) {
+      const ContextDesc description;
+      shared = std::make_shared<Owned>(api_.zeContextDestroy);
+      check(api_.zeContextCreate(gpu.driver, &description, shared->out()), "open the device");
+      contexts_[gpu.driver] = shared;
+    }
+    return std::make_unique<ZeDevice>(std::make_shared<const Context>(api_, gpu, std::move(shared)));
+  }
 
  private:
   Api api_;
   std::vector<Gpu> gpus_;
+  std::mutex mutex_;
+  std::map<Handle, std::weak_ptr<Owned>> contexts_;  // by driver
 };
 
 }  // namespace

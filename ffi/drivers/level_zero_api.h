@@ -37,6 +37,7 @@ constexpr uint32_t kHasDpas = 2;            // ZE_INTEL_DEVICE_MODULE_EXP_FLAG_D
 constexpr uint32_t kHasBlockStore = 1;      // ZE_INTEL_DEVICE_EXP_FLAG_2D_BLOCK_STORE
 constexpr uint32_t kHasBlockLoad = 2;       // ZE_INTEL_DEVICE_EXP_FLAG_2D_BLOCK_LOAD
 constexpr uint32_t kComputeGroup = 1;       // ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE
+constexpr uint32_t kCopyGroup = 2;          // ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY
 constexpr uint32_t kQueueInOrder = 2;       // ZE_COMMAND_QUEUE_FLAG_IN_ORDER
 constexpr uint32_t kListInOrder = 8;        // ZE_COMMAND_LIST_FLAG_IN_ORDER
 constexpr uint32_t kHostVisible = 1;        // ZE_EVENT_POOL_FLAG_HOST_VISIBLE
@@ -321,6 +322,7 @@ struct Api {
   XPU_SYMBOL(Result, zeDeviceGetModuleProperties, Handle device, ModuleProperties*);
   XPU_SYMBOL(Result, zeDeviceGetMemoryProperties, Handle device, uint32_t* count, MemoryProperties*);
   XPU_SYMBOL(Result, zeDeviceGetCommandQueueGroupProperties, Handle device, uint32_t* count, QueueGroupProperties*);
+  XPU_SYMBOL(Result, zeDeviceCanAccessPeer, Handle device, Handle peer, uint8_t* answer);
   XPU_SYMBOL(Result, zeDevicePciGetPropertiesExt, Handle device, PciProperties*);
 
   XPU_SYMBOL(Result, zeContextCreate, Handle driver, const ContextDesc*, Handle* context);

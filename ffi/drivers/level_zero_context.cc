@@ -144,6 +144,8 @@ void read_limits(const Api& api, Gpu& gpu) {
       list_of<QueueGroupProperties>(api.zeDeviceGetCommandQueueGroupProperties, "list queues", gpu.device);
   const auto runs_kernels = [](const QueueGroupProperties& group) { return group.flags & kComputeGroup; };
   gpu.compute_ordinal = std::ranges::find_if(groups, runs_kernels) - groups.begin();
+  const auto copier = std::ranges::find_if(groups, [&](auto& x) { return x.flags & kCopyGroup && !runs_kernels(x); });
+  gpu.copy_ordinal = copier == groups.end() ? gpu.compute_ordinal : copier - groups.begin();
 }
 
 }  // namespace

@@ -29,6 +29,7 @@ struct Gpu {
   DeviceInfo info;
   uint32_t api_version;
   uint32_t compute_ordinal;  // of the queue group that runs kernels
+  uint32_t copy_ordinal;     // of one that only copies, if there is any
   uint64_t ticks_per_second;
   uint32_t timestamp_bits;
 
@@ -39,10 +40,9 @@ struct Gpu {
 std::vector<Gpu> find_gpus(const Api& api);
 
 struct Context {
-  Context(const Api& api, const Gpu& gpu) : api(api), gpu(gpu) {
-    const ContextDesc description;
-    check(api.zeContextCreate(gpu.driver, &description, handle.out()), "open the device");
-  }
+  // The GPUs of one driver share `handle`, so that they can use each other's memory and events.
+  Context(const Api& api, const Gpu& gpu, std::shared_ptr<const Owned> shared)
+      : api(api), gpu(gpu), shared(std::move(shared)) {}
 
   // Makes the commands that follow in `list` wait for those before.
   void keep_order(Handle list) const {
@@ -51,7 +51,8 @@ struct Context {
 
   const Api api;
   const Gpu gpu;
-  Owned handle{api.zeContextDestroy};
+  const std::shared_ptr<const Owned> shared;
+  const Owned& handle = *shared;
 };
 
 }  // namespace xpu::ze

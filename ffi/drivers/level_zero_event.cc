@@ -8,8 +8,10 @@ void EventPool::grow() {
   const Api& api = context_->api;
   const EventPoolDesc pool{.flags = flags_, .count = kEventsPerBlock};
   Handle device = context_->gpu.device;
+  const bool is_private = flags_ & kKernelTimestamps;  // a pool that names no device serves them all
   Owned& block = blocks_.emplace_back(api.zeEventPoolDestroy);
-  check(api.zeEventPoolCreate(context_->handle.get(), &pool, 1, &device, block.out()), "create events");
+  check(api.zeEventPoolCreate(context_->handle.get(), &pool, is_private, is_private ? &device : nullptr, block.out()),
+        "create events");
   for (uint32_t index = 0; index < kEventsPerBlock; ++index) {
     const EventDesc description{.index = index};
     Owned& event = events_.emplace_back(api.zeEventDestroy);

@@ -55,6 +55,7 @@ class PooledEvent final : public Event {
   bool is_done() override;
   void wait() override;
   Interval interval() override;
+  void* handle() const override { return handle_; }
 
  private:
   std::shared_ptr<EventPool> pool_;

@@ -44,7 +44,7 @@ struct Context {
   UsmApi usm;
   DeviceHandle device;
   DeviceInfo info;
-  Owned<ContextHandle> handle;
+  std::shared_ptr<OpaqueContext> handle;  // one for all openings of a device
   // The emulator's built-ins leave a message here when a kernel does what their specification leaves undefined.
   alignas(64) char fault[256] = {};
 

@@ -101,6 +101,7 @@ struct Api {
   XPU_SYMBOL(Status, clEnqueueNDRangeKernel, QueueHandle, KernelHandle, uint32_t, const size_t*, const size_t*,
              const size_t*, uint32_t, const EventHandle*, EventHandle*);
   XPU_SYMBOL(Status, clEnqueueMarkerWithWaitList, QueueHandle, uint32_t, const EventHandle*, EventHandle*);
+  XPU_SYMBOL(Status, clEnqueueBarrierWithWaitList, QueueHandle, uint32_t, const EventHandle*, EventHandle*);
   XPU_SYMBOL(Status, clWaitForEvents, uint32_t, const EventHandle*);
   XPU_SYMBOL(Status, clGetEventInfo, EventHandle, uint32_t, size_t, void*, size_t*);
   XPU_SYMBOL(Status, clGetEventProfilingInfo, EventHandle, uint32_t, size_t, void*, size_t*);
@@ -119,6 +120,7 @@ struct UsmApi {
     }
   } library;
   XPU_SYMBOL(void*, clDeviceMemAllocINTEL, ContextHandle, DeviceHandle, const uint64_t*, size_t, uint32_t, Status*);
+  XPU_SYMBOL(void*, clHostMemAllocINTEL, ContextHandle, const uint64_t*, size_t, uint32_t, Status*);
   XPU_SYMBOL(Status, clMemBlockingFreeINTEL, ContextHandle, void*);
   XPU_SYMBOL(Status, clSetKernelArgMemPointerINTEL, KernelHandle, uint32_t, const void*);
   XPU_SYMBOL(Status, clEnqueueMemcpyINTEL, QueueHandle, uint32_t, void*, const void*, size_t, uint32_t,

@@ -4,6 +4,8 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <map>
+#include <mutex>
 
 #include "ffi/drivers/opencl.h"
 
@@ -44,33 +46,45 @@ class OpenClEvent : public Event {
     return {time(kProfilingCommandStart), time(kProfilingCommandEnd)};
   }
 
+  void* handle() const override { return handle_.get(); }
+
  private:
   Context& context_;
   Owned<EventHandle> handle_;
 };
 
-Owned<ContextHandle> create_context(const Api& api, DeviceHandle device) {
+std::shared_ptr<OpaqueContext> context_of(const Api& api, DeviceHandle device) {
+  static auto& mutex = *new std::mutex;
+  static auto& contexts = *new std::map<DeviceHandle, std::weak_ptr<OpaqueContext>>;
+  std::lock_guard lock(mutex);
+  if (auto shared = contexts[device].lock()) return shared;
   Status status = kSuccess;
   Owned<ContextHandle> context(api.clCreateContext(nullptr, 1, &device, nullptr, nullptr, &status),
                                api.clReleaseContext);
   check(status, "clCreateContext");
-  return context;
+  std::shared_ptr<OpaqueContext> shared = std::move(context);
+  contexts[device] = shared;
+  return shared;
 }
 
 class OpenClDevice : public Device {
  public:
   OpenClDevice(const Api& api, PlatformHandle platform, DeviceHandle device, DeviceInfo info)
-      : context_{api, {{api, platform}}, device, std::move(info), create_context(api, device)},
+      : context_{api, {{api, platform}}, device, std::move(info), context_of(api, device)},
         plain_queue_(context_.create_queue()),
         timed_queue_(nullptr, api.clReleaseCommandQueue),
         local_queue_(nullptr, api.clReleaseCommandQueue),
+        copy_queue_(nullptr, api.clReleaseCommandQueue),
         queue_(plain_queue_.get()) {
     if (has_extension(context_.info, "cl_intel_exec_by_local_thread")) {
       local_queue_ = context_.create_queue(kQueueThreadLocalExecEnableIntel);
     }
   }
 
-  ~OpenClDevice() override { context_.api.clFinish(queue_); }
+  ~OpenClDevice() override {
+    if (copy_queue_) context_.api.clFinish(copy_queue_.get());
+    context_.api.clFinish(queue_);
+  }
 
   void* allocate(size_t bytes) override {
     if (context_.info.shares_host_memory) return allocate_on_host(bytes);
@@ -87,15 +101,20 @@ class OpenClDevice : public Device {
     }
   }
 
+  void* allocate_pinned(size_t bytes) override {
+    if (context_.info.shares_host_memory) return allocate_on_host(bytes);
+    Status status = kSuccess;
+    return context_.usm.clHostMemAllocINTEL(context_.handle.get(), nullptr, bytes, kAlignment, &status);
+  }
+
+  void free_pinned(void* address) override { free(address); }
+
   std::unique_ptr<Module> build(const ModuleSource& source) override { return build_module(context_, source); }
 
   void upload(void* target, const void* host, size_t bytes) override { copy(target, host, bytes); }
   void download(void* host, const void* source, size_t bytes) override { copy(host, source, bytes); }
 
-  void copy(void* target, const void* source, size_t bytes) override {
-    check(context_.usm.clEnqueueMemcpyINTEL(queue_, false, target, source, bytes, 0, nullptr, nullptr),
-          "clEnqueueMemcpyINTEL");
-  }
+  void copy(void* target, const void* source, size_t bytes) override { copy_in(queue_, {target, source, bytes}); }
 
   void fill(void* target, std::string_view pattern, size_t bytes) override {
     check(
@@ -123,15 +142,38 @@ class OpenClDevice : public Device {
     return true;
   }
 
-  std::unique_ptr<Event> mark() override {
-    EventHandle handle = nullptr;
-    check(context_.api.clEnqueueMarkerWithWaitList(queue_, 0, nullptr, &handle), "clEnqueueMarkerWithWaitList");
-    auto event = std::make_unique<OpenClEvent>(context_, handle);
-    check(context_.api.clFlush(queue_), "clFlush");
-    return event;
+  std::unique_ptr<Event> mark() override { return mark_in(queue_); }
+
+  const void* family() const override { return context_.handle.get(); }
+  bool can_read(const Device&) const override { return true; }  // it is the same device
+  void wait_for(const Event& event) override { hold_back(queue_, event); }
+
+  std::unique_ptr<Event> transfer(std::span<const Transfer> copies, std::span<const Event* const> after) override {
+    if (!copy_queue_) copy_queue_ = context_.create_queue();
+    for (const Event* event : after) hold_back(copy_queue_.get(), *event);
+    for (const Transfer& copy : copies) copy_in(copy_queue_.get(), copy);
+    return mark_in(copy_queue_.get());
   }
 
  private:
+  void copy_in(QueueHandle queue, const Transfer& copy) {
+    check(context_.usm.clEnqueueMemcpyINTEL(queue, false, copy.target, copy.source, copy.bytes, 0, nullptr, nullptr),
+          "clEnqueueMemcpyINTEL");
+  }
+
+  void hold_back(QueueHandle queue, const Event& event) {
+    auto handle = static_cast<EventHandle>(event.handle());
+    check(context_.api.clEnqueueBarrierWithWaitList(queue, 1, &handle, nullptr), "clEnqueueBarrierWithWaitList");
+  }
+
+  std::unique_ptr<Event> mark_in(QueueHandle queue) {
+    EventHandle handle = nullptr;
+    check(context_.api.clEnqueueMarkerWithWaitList(queue, 0, nullptr, &handle), "clEnqueueMarkerWithWaitList");
+    auto event = std::make_unique<OpenClEvent>(context_, handle);
+    check(context_.api.clFlush(queue), "clFlush");
+    return event;
+  }
+
   // Timestamps are a property of a queue, and slow all its commands, so timed launches have their own.
   void switch_to(QueueHandle queue) {
     if (queue == queue_) return;
@@ -143,6 +185,7 @@ class OpenClDevice : public Device {
   Owned<QueueHandle> plain_queue_;
   Owned<QueueHandle> timed_queue_;
   Owned<QueueHandle> local_queue_;  // its commands run before their calls return
+  Owned<QueueHandle> copy_queue_;
   QueueHandle queue_;
 };
 

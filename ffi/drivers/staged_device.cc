@@ -23,6 +23,7 @@ class StagedDevice::DeliveringEvent final : public Event {
   }
 
   Interval interval() override { return event_->interval(); }
+  void* handle() const override { return event_->handle(); }
 
  private:
   std::unique_ptr<Event> event_;
@@ -45,6 +46,7 @@ void StagedDevice::Pending::retire_through(uint64_t end) {
 char* StagedDevice::reserve(size_t bytes) {
   constexpr size_t kAlignment = 64;
   if (!ring_) ring_ = static_cast<char*>(allocate_pinned(kRingBytes));
+  if (!ring_) throw Error(ErrorCode::kResourceExhausted, "The host has no memory left to pin for a transfer.");
   uint64_t start = (end_ + kAlignment - 1) / kAlignment * kAlignment;
   if (start % kRingBytes + bytes > kRingBytes) start += kRingBytes - start % kRingBytes;
   end_ = start + bytes;
@@ -90,6 +92,11 @@ std::unique_ptr<Event> StagedDevice::mark() { return after_transfers(signal()); 
 
 std::unique_ptr<Event> StagedDevice::launch_timed(const Launch& launch) {
   return after_transfers(launch_and_signal(launch));
+}
+
+void StagedDevice::close() noexcept {
+  finish_transfers();
+  if (ring_) free_pinned(ring_);
 }
 
 void StagedDevice::finish_transfers() noexcept {

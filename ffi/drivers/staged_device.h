@@ -20,14 +20,12 @@ class StagedDevice : public Device {
   std::unique_ptr<Event> mark() final;
 
  protected:
-  // Called once, at the first transfer. The subclass frees the memory after `finish_transfers`.
-  virtual void* allocate_pinned(size_t bytes) = 0;
   // As `mark` and `launch_timed`, for the work on the device alone.
   virtual std::unique_ptr<Event> signal() = 0;
   virtual std::unique_ptr<Event> launch_and_signal(const Launch& launch) = 0;
 
-  // Waits for the queue and delivers the downloads; for the subclass's destructor.
-  void finish_transfers() noexcept;
+  // Waits for the queue, delivers the downloads and frees the ring; for the subclass's destructor.
+  void close() noexcept;
 
  private:
   struct Piece {
@@ -49,6 +47,7 @@ class StagedDevice : public Device {
 
   class DeliveringEvent;
 
+  void finish_transfers() noexcept;
   char* reserve(size_t bytes);
   std::unique_ptr<Event> after_transfers(std::unique_ptr<Event> event);
 

@@ -93,18 +93,19 @@ void define_device_info(nb::module_& module) {
 }
 
 void define_queue(nb::module_& module) {
-  auto open = [](Driver& driver, size_t index, bool use_graphs, bool check_memory) {
+  auto open = [](Driver& driver, size_t index, bool use_graphs, bool check_memory, bool use_peer_copies) {
     nb::gil_scoped_release no_gil;
-    return Queue::open(driver.shared_from_this(), index, {use_graphs, check_memory});
+    return Queue::open(driver.shared_from_this(), index, {use_graphs, check_memory, use_peer_copies});
   };
   nb::class_<Driver>(module, "Driver")
       .def(nb::new_(&load_driver), "kind"_a, "library"_a)
       .def("devices", &Driver::devices)
-      .def("open", open, "index"_a, "use_graphs"_a = true, "check_memory"_a = false);
+      .def("open", open, "index"_a, "use_graphs"_a = true, "check_memory"_a = false, "use_peer_copies"_a = true);
   nb::class_<Queue>(module, "Queue")
       .def_prop_ro("info", [](Queue& queue) { return queue.info(); })
       .def_prop_ro("is_inherited", &Queue::is_inherited)
       .def_prop_ro("launches", &Queue::launches)
+      .def_prop_ro("bytes_received", &Queue::bytes_received)
       .def_prop_ro("bytes_in_use", [](Queue& queue) { return queue.allocator().stats().bytes_in_use; })
       .def("reset_peak_memory", [](Queue& queue) { queue.allocator().reset_peaks(); })
       .def("is_idle", [](Queue& queue) { return queue.is_done(queue.last_ticket()); }, WithoutGil())

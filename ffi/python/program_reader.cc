@@ -87,6 +87,8 @@ class Reader {
         {"Assign", &Reader::assign},     {"ReadSize", &Reader::read_size}, {"Check", &Reader::check},
         {"While", &Reader::loop},        {"Case", &Reader::choice},        {"HostCall", &Reader::host_call},
         {"Call", &Reader::call},
+        {"StartExchange", &Reader::start_exchange},
+        {"FinishExchange", &Reader::finish_exchange},
     };
     for (nb::handle item : list) {
       std::string_view name = type_name(item);
@@ -203,6 +205,20 @@ class Reader {
                           each(item.attr("arguments"), &Reader::typed_buffer),
                           each(item.attr("results"), &Reader::buffer), each(item.attr("released"), &Reader::buffer)}};
   }
+
+  command::StartExchange::Piece piece(nb::handle triple) {
+    return {nb::cast<size_t>(triple[0]), formula(triple[1]), formula(triple[2])};
+  }
+
+  Command start_exchange(nb::handle item) {
+    nb::object part = linker_.attr("part_in")(item);
+    return {command::StartExchange{buffer(item.attr("source")), buffer(item.attr("target")),
+                                   each(part.attr("sends"), &Reader::piece), each(part.attr("receives"), &Reader::piece),
+                                   nb::cast<uint64_t>(part.attr("tag")), nb::cast<bool>(part.attr("is_broadcast")),
+                                   nb::cast<bool>(part.attr("crosses_processes"))}};
+  }
+
+  Command finish_exchange(nb::handle item) { return {command::FinishExchange{buffer(item.attr("target"))}}; }
 
   Counts counts_;
   nb::handle linker_;

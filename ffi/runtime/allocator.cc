@@ -17,13 +17,17 @@ size_t block_size(size_t bytes) {
 
 }  // namespace
 
-std::optional<Allocator::Block> Allocator::acquire(size_t bytes) {
+template <typename Suits>
+std::optional<Allocator::Block> Allocator::acquire_if(size_t bytes, Suits suits) {
   size_t size = std::min<size_t>(block_size(bytes), info_.max_allocation_bytes);
   std::lock_guard lock(mutex_);
   std::optional<Block> block;
   auto fit = cached_.lower_bound({size, nullptr});
-  if (fit != cached_.end() && fit->size <= size + size / 4) {
-    block = cached_.extract(fit).value();
+  for (; !block && fit != cached_.end() && fit->first.size <= size + size / 4; ++fit) {
+    if (suits(fit->second)) block = fit->first;
+  }
+  if (block) {
+    cached_.erase(std::prev(fit));
   } else {
     block = reserve(size);
   }
@@ -36,13 +40,24 @@ std::optional<Allocator::Block> Allocator::acquire(size_t bytes) {
   return block;
 }
 
+std::optional<Allocator::Block> Allocator::acquire(size_t bytes) {
+  return acquire_if(bytes, [](const auto&) { return true; });
+}
+
+std::optional<Allocator::Block> Allocator::acquire_idle(size_t bytes, Ticket issued, Ticket done) {
+  return acquire_if(bytes, [&](std::optional<Ticket>& unused_after) {
+    if (!unused_after) unused_after = issued;
+    return *unused_after <= done;
+  });
+}
+
 std::optional<Allocator::Block> Allocator::reserve(size_t size) {
   // Ever new sizes would otherwise fill the device, and on a CPU or an integrated GPU that is the host's memory.
   size_t cached_bytes = stats_.bytes_reserved - stats_.bytes_in_use;
   if (cached_bytes > kCacheFloor + 2 * highest_use_) return std::nullopt;
   // Drivers that overcommit would succeed here, and fail at the first use.
   if (stats_.bytes_reserved + size > info_.memory_bytes) return std::nullopt;
-  void* address = device_.allocate(size);
+  void* address = memory_ == Memory::kPinned ? device_.allocate_pinned(size) : device_.allocate(size);
   if (!address) return std::nullopt;
   stats_.bytes_reserved += size;
   stats_.peak_bytes_reserved = std::max(stats_.peak_bytes_reserved, stats_.bytes_reserved);
@@ -52,13 +67,13 @@ std::optional<Allocator::Block> Allocator::reserve(size_t size) {
 void Allocator::release(Block block) {
   std::lock_guard lock(mutex_);
   stats_.bytes_in_use -= block.size;
-  cached_.insert(block);
+  cached_.emplace(block, std::nullopt);
 }
 
 void Allocator::trim() {
   std::lock_guard lock(mutex_);
-  for (const Block& block : cached_) {
-    device_.free(block.address);
+  for (const auto& [block, _] : cached_) {
+    memory_ == Memory::kPinned ? device_.free_pinned(block.address) : device_.free(block.address);
     stats_.bytes_reserved -= block.size;
   }
   cached_.clear();

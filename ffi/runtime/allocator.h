@@ -3,11 +3,12 @@
 #include <compare>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <mutex>
 #include <optional>
-#include <set>
 
 #include "ffi/drivers/driver.h"
+#include "ffi/runtime/array.h"
 
 namespace xpu {
 
@@ -32,11 +33,16 @@ class Allocator {
     auto operator<=>(const Block&) const = default;
   };
 
-  Allocator(Device& device, const DeviceInfo& info) : device_(device), info_(info) {}
+  enum class Memory { kDevice, kPinned };
+
+  Allocator(Device& device, const DeviceInfo& info, Memory memory = Memory::kDevice)
+      : device_(device), info_(info), memory_(memory) {}
   ~Allocator() { trim(); }
 
   // Nothing if the cache has no such block, and the device is full or the cache has outgrown its use.
   std::optional<Block> acquire(size_t bytes);
+  // The same, of the blocks that no queued work uses. All work so far is in the queue, and `done` is known to be done.
+  std::optional<Block> acquire_idle(size_t bytes, Ticket issued, Ticket done);
   void release(Block block);
   // Frees the cached blocks. No queued work may use them.
   void trim();
@@ -45,12 +51,18 @@ class Allocator {
   void reset_peaks();
 
  private:
+  // With each block, a ticket that follows its last use, once `acquire_idle` has seen it.
+  using Cache = std::map<Block, std::optional<Ticket>>;
+
+  template <typename Suits>
+  std::optional<Block> acquire_if(size_t bytes, Suits suits);
   std::optional<Block> reserve(size_t size);
 
   Device& device_;
   const DeviceInfo& info_;
+  Memory memory_;
   mutable std::mutex mutex_;
-  std::set<Block> cached_;
+  Cache cached_;
   MemoryStats stats_;
   size_t highest_use_ = 0;  // as the peak, but never reset
 };

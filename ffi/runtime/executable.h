@@ -8,6 +8,8 @@
 
 namespace xpu {
 
+class Meeting;
+
 struct RunOptions {
   // For each result, null or memory of the caller's that the program may build it in.
   std::vector<StorageRef> result_memory;
@@ -15,6 +17,9 @@ struct RunOptions {
   Symbols symbols;
   // If given, receives a timed event for each launch.
   std::vector<std::unique_ptr<Event>>* timings = nullptr;
+  // For one device's part of a program on several.
+  Meeting* meeting = nullptr;
+  size_t rank = 0;
 };
 
 // A program loaded on a device. Any number of threads may run it at once.

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "ffi/runtime/lookahead.h"
+#include "ffi/runtime/meeting.h"
 #include "ffi/runtime/pacer.h"
 
 namespace xpu {
@@ -224,6 +225,30 @@ void Frame::execute(const command::Call& call) {
   for (size_t index = 0; index < call.results.size(); ++index) {
     buffers_[call.results[index]] = std::move(results.at(index).storage);
   }
+}
+
+void Frame::execute(const command::StartExchange& start) {
+  auto pieces = [&](const std::vector<command::StartExchange::Piece>& formulas, size_t buffer) {
+    std::vector<Exchange::Piece> values;
+    values.reserve(formulas.size());
+    for (const auto& [peer, offset, bytes] : formulas) {
+      values.push_back({peer, evaluate_size(offset), evaluate_size(bytes)});
+      address(buffer, values.back().offset, values.back().bytes);
+    }
+    return values;
+  };
+  meeting().start(options_.rank, submission_, start.target,
+                  {storage(start.source), storage(start.target), pieces(start.sends, start.source),
+                   pieces(start.receives, start.target), start.tag, start.is_broadcast, start.crosses_processes});
+}
+
+void Frame::execute(const command::FinishExchange& finish) {
+  meeting().finish(options_.rank, submission_, finish.target);
+}
+
+Meeting& Frame::meeting() const {
+  if (options_.meeting) return *options_.meeting;
+  throw Error(ErrorCode::kInternal, program_.name + " has collectives, but runs alone.");
 }
 
 size_t Frame::evaluate_size(const Formula& formula) const {

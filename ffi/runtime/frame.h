@@ -33,7 +33,10 @@ class Frame {
   void execute(const command::Case& choice);
   void execute(const command::HostCall& call);
   void execute(const command::Call& call);
+  void execute(const command::StartExchange& start);
+  void execute(const command::FinishExchange& finish);
 
+  Meeting& meeting() const;
   Integer evaluate(const Formula& formula) const { return formula.evaluate(symbols_); }
   size_t evaluate_size(const Formula& formula) const;
   Shape evaluate_shape(const ArrayType& type) const;

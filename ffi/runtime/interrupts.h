@@ -1,6 +1,7 @@
 // Ctrl-C in a long run or wait. Python handles a signal only between its own instructions, so we must ask it.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 
 #include "ffi/drivers/error.h"
@@ -18,8 +19,16 @@ struct Hooks {
 // Set once, before any device opens.
 inline Hooks hooks;
 
-// Throws kCancelled if this thread must stop. It may run any Python code, so no queue's lock may be held.
-inline void check() { hooks.check(); }
+// While this thread runs one device's part of a program: whether another part has failed.
+inline thread_local const std::atomic<bool>* stop = nullptr;
+
+inline Error stopped() { return Error(ErrorCode::kAborted, "Another device of the program has failed."); }
+
+// Throws if this thread must stop. It may run any Python code, so no queue's lock may be held.
+inline void check() {
+  if (stop && *stop) throw stopped();
+  hooks.check();
+}
 
 // For where an error leaves through XLA, which carries only a status: Python raises the interrupt at its next step.
 inline void pass_on(const Error& error) {

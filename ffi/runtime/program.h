@@ -103,6 +103,25 @@ struct HostCall {
   std::vector<TypedBuffer> outputs;
 };
 
+struct StartExchange {
+  struct Piece {
+    size_t peer;
+    Formula offset;
+    Formula bytes;
+  };
+
+  size_t source;
+  size_t target;
+  std::vector<Piece> sends;
+  std::vector<Piece> receives;
+  uint64_t tag = 0;
+  bool is_broadcast = false;
+  bool crosses_processes = false;
+};
+struct FinishExchange {
+  size_t target;
+};
+
 struct Call {
   std::shared_ptr<Executable> callee;
   std::vector<TypedBuffer> arguments;
@@ -141,7 +160,8 @@ struct Dispatch {
 struct Command {
   std::variant<command::Allocate, command::Release, command::Share, command::Own, command::LoadConstant, command::Copy,
                command::Fill, command::Launch, command::Dispatch, command::Assign, command::ReadSize, command::Check,
-               command::While, command::Case, command::HostCall, command::Call>
+               command::While, command::Case, command::HostCall, command::Call, command::StartExchange,
+               command::FinishExchange>
       value;
 };
 

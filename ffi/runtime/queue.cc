@@ -31,9 +31,12 @@ Queue::Queue(std::shared_ptr<Driver> driver, size_t index, QueueOptions options)
       options_(options),
       device_(driver_->open(index)),
       allocator_(*device_, info_),
+      pinned_allocator_(*device_, info_, Allocator::Memory::kPinned),
+      bounce_(*this, *device_),
       fork_depth_(fork_depth()) {}
 
 Queue::~Queue() {
+  drain_transfers();
   try {
     wait(issued_);
   } catch (const Error&) {
@@ -61,6 +64,8 @@ bool Queue::is_done(Ticket ticket) {
   return timeline_.is_done(ticket);
 }
 
+bool Queue::is_far_behind() const { return timeline_.cost_in_flight() > kShortWaitCost; }
+
 void Queue::wait(Ticket ticket) {
   if (ticket <= timeline_.last_seen_done()) return;
   ensure_marked(ticket);
@@ -86,7 +91,7 @@ bool Queue::wait_if_brief(Ticket ticket) {
 void Queue::wait_interruptibly(Ticket ticket) {
   if (ticket <= timeline_.last_seen_done()) return;
   ensure_marked(ticket);
-  if (timeline_.cost_in_flight() <= kShortWaitCost) return timeline_.wait(ticket);
+  if (!is_far_behind()) return timeline_.wait(ticket);
   if (wait_if_brief(ticket)) return;
   // No driver's wait ends at a signal.
   std::future<void> waited = waiting_thread_.post([this, ticket] { timeline_.wait(ticket); });
@@ -95,6 +100,30 @@ void Queue::wait_interruptibly(Ticket ticket) {
     interrupts::check();
   }
   waited.get();
+}
+
+bool Queue::can_read(const Queue& peer) const {
+  if (&peer == this || peer.info_.shares_host_memory) return true;
+  return options_.use_peer_copies && device_->family() == peer.device_->family() && device_->can_read(*peer.device_);
+}
+
+std::shared_ptr<Event> Queue::transfer(std::span<const Transfer> copies, std::vector<std::shared_ptr<Event>> after) {
+  std::vector<const Event*> events;
+  for (const auto& event : after) events.push_back(event.get());
+  std::lock_guard lock(copy_mutex_);
+  while (!copies_in_flight_.empty() && copies_in_flight_.front().back()->is_done()) copies_in_flight_.pop_front();
+  after.push_back(device().transfer(copies, events));
+  return copies_in_flight_.emplace_back(std::move(after)).back();
+}
+
+void Queue::drain_transfers() noexcept {
+  std::lock_guard lock(copy_mutex_);
+  try {
+    if (!copies_in_flight_.empty()) device_->transfer({}, {})->wait();
+  } catch (const Error&) {
+    // A lost device copies nothing more.
+  }
+  copies_in_flight_.clear();
 }
 
 void Queue::retire(std::shared_ptr<void> object) {

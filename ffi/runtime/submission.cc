@@ -38,13 +38,19 @@ Submission::Submission(Queue& queue, GraphCache* graphs)
 
 StorageRef Submission::allocate(size_t bytes) {
   size_t guard_bytes = queue_.options().check_memory ? kGuardBytes : 0;
-  Allocator::Block block = acquire(bytes + 2 * guard_bytes);
+  Allocator::Block block = acquire(queue_.allocator(), bytes + 2 * guard_bytes);
   auto storage = std::make_shared<Storage>(queue_.shared_from_this(), block.address, block.size, bytes, guard_bytes);
   if (guard_bytes > 0) {
     fill(block.address, kGuard, bytes + 2 * guard_bytes);
     fill(storage->address(), kPoison, bytes);
   }
   return storage;
+}
+
+StorageRef Submission::allocate_idle(size_t bytes) {
+  if (queue_.options().check_memory || bytes > queue_.info().max_allocation_bytes) return nullptr;
+  auto block = queue_.allocator().acquire_idle(bytes, flush(), queue_.timeline_.last_seen_done());
+  return block ? std::make_shared<Storage>(queue_.shared_from_this(), block->address, block->size, bytes, 0) : nullptr;
 }
 
 void Submission::own(StorageRef& storage, size_t bytes) {
@@ -54,9 +60,8 @@ void Submission::own(StorageRef& storage, size_t bytes) {
   storage = std::move(duplicate);
 }
 
-Allocator::Block Submission::acquire(size_t bytes) {
+Allocator::Block Submission::acquire(Allocator& allocator, size_t bytes) {
   const DeviceInfo& info = queue_.info();
-  Allocator& allocator = queue_.allocator();
   auto failure = [&](const std::string& reason) {
     return Error(ErrorCode::kResourceExhausted, "Out of memory on " + info.name + ": cannot allocate " +
                                                     std::to_string(bytes) + " bytes, as " + reason + ".");
@@ -166,6 +171,42 @@ void Submission::read(void* host, const void* source, size_t bytes) {
     download(host, source, bytes);
     unlocked([&](Ticket ticket) { queue_.wait(ticket); });
   }
+}
+
+Signal Submission::signal() {
+  Ticket ticket = mark();
+  if (queue_.timeline_.is_done(ticket)) return {};
+  return {queue_.timeline_.event_of(ticket), device_.family()};
+}
+
+bool Submission::is_pending(const Signal& signal) {
+  if (!signal.event || signal.event->is_done()) return false;
+  if (signal.family == device_.family()) return true;
+  unlocked([&](Ticket) { signal.event->wait(); });
+  return false;
+}
+
+void Submission::wait_for(const Signal& signal) {
+  if (!is_pending(signal)) return;
+  queue_held_launches();
+  device_.wait_for(*signal.event);
+  account(0);
+  queue_.timeline_.keep_until(queue_.issued_, signal.event);
+  queue_.unmarked_cost_ += kBriefCost;  // it may be long
+}
+
+Signal Submission::transfer(std::span<const Transfer> copies, std::vector<Signal> after) {
+  if (copies.empty()) return {};
+  std::vector<std::shared_ptr<Event>> events;
+  for (const Signal& signal : after) {
+    if (is_pending(signal)) events.push_back(signal.event);
+  }
+  size_t bytes = 0;
+  for (const Transfer& copy : copies) bytes += copy.bytes;
+  cost_ += bytes + kCommandCost;
+  if (!events.empty() || !may_run_here(bytes)) return {queue_.transfer(copies, std::move(events)), device_.family()};
+  for (const Transfer& copy : copies) std::memcpy(copy.target, copy.source, copy.bytes);
+  return {};
 }
 
 void Submission::end_iteration() {

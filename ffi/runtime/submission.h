@@ -21,6 +21,10 @@ class Submission {
   Queue& queue() const { return queue_; }
 
   StorageRef allocate(size_t bytes);
+  // Memory that no queued work uses, so that the copy queue may write it at once. Null if there is none.
+  StorageRef allocate_idle(size_t bytes);
+  // Like device memory, it may still be in use by the work queued so far.
+  Allocator::Block acquire_pinned(size_t bytes) { return acquire(queue_.pinned_allocator(), bytes); }
   // Replaces `storage` by a copy of its first bytes, unless it is the only reference to its memory.
   void own(StorageRef& storage, size_t bytes);
 
@@ -35,6 +39,15 @@ class Submission {
   void download(void* host, const void* source, size_t bytes);
   // Waits for it.
   void read(void* host, const void* source, size_t bytes);
+
+  // Done when all work so far is.
+  Signal signal();
+  // Later work waits for the signal. The host does, if this device cannot.
+  void wait_for(const Signal& signal);
+  // Copies on the copy queue. Their memory is safe to use or release only after `wait_for` the result.
+  Signal transfer(std::span<const Transfer> copies, std::vector<Signal> after);
+  // Drops `object` when all work so far is done.
+  void keep(std::shared_ptr<void> object) { queue_.timeline_.keep_until(flush(), std::move(object)); }
 
   // Waits if the host is far ahead of the device.
   void end_command() {
@@ -66,7 +79,9 @@ class Submission {
   bool may_run_here(size_t bytes);
   void account(size_t bytes);
   void wait_locked();
-  Allocator::Block acquire(size_t bytes);
+  Allocator::Block acquire(Allocator& allocator, size_t bytes);
+  // Whether the device has yet to wait for it. If it cannot, the host does so here.
+  bool is_pending(const Signal& signal);
 
   Queue& queue_;
   Device& device_;

@@ -39,6 +39,11 @@ void Timeline::wait(Ticket ticket) {
   advance_to(mark.ticket);
 }
 
+std::shared_ptr<Event> Timeline::event_of(Ticket ticket) {
+  std::lock_guard lock(mutex_);
+  return ticket <= done_ ? nullptr : std::ranges::lower_bound(marks_, ticket, {}, &Mark::ticket)->event;
+}
+
 void Timeline::keep_until(Ticket ticket, std::shared_ptr<void> object) {
   std::lock_guard lock(mutex_);
   kept_.push_back({ticket, std::move(object)});

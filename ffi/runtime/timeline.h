@@ -22,9 +22,11 @@ class Timeline {
   // A ticket to wait for before more is queued, which bounds the queue's memory. Usually it is long done.
   Ticket overdue() const { return overdue_; }
 
-  // These two take tickets up to `last_marked`.
+  // These three take tickets up to `last_marked`.
   bool is_done(Ticket ticket);
   void wait(Ticket ticket);
+  // One that is done when `ticket` is; null if it is known to be.
+  std::shared_ptr<Event> event_of(Ticket ticket);
 
   // Drops `object` once `ticket` is done. Objects go in the order in which they came.
   void keep_until(Ticket ticket, std::shared_ptr<void> object);

@@ -3,10 +3,13 @@
 #include <cstring>
 #include <memory>
 
-#include "ffi/runtime/submission.h"
+#include "ffi/runtime/peer_copy.h"
 
 namespace xpu {
 namespace {
+
+// A smaller upload fits the staging ring, and so waits for nothing.
+constexpr size_t kLargeUploadBytes = size_t{1} << 20;
 
 // Copies a strided array, whose innermost `run_bytes` are contiguous, to dense memory. Returns the end of the copy.
 char* pack(char* target, const char* source, std::span<const int64_t> shape, std::span<const int64_t> strides,
@@ -60,8 +63,10 @@ Array upload(Queue& queue, const DType& dtype, Shape shape, const void* host, st
   }
 
   queue.wait_for_room();
+  bool is_busy = !queue.info().shares_host_memory && bytes > kLargeUploadBytes && !queue.is_done(queue.last_ticket());
   Submission submission(queue);
-  StorageRef storage = submission.allocate(bytes);
+  StorageRef idle = is_busy ? submission.allocate_idle(bytes) : nullptr;
+  StorageRef storage = idle ? idle : submission.allocate(bytes);
   std::unique_ptr<char[]> dense;
   if (strided_rank > 0) {
     submission.unlocked([&](Ticket) {
@@ -78,8 +83,18 @@ Array upload(Queue& queue, const DType& dtype, Shape shape, const void* host, st
     });
     host = packed.get();
   }
+  if (idle) {
+    submission.unlocked([&](Ticket) { queue.bounce().upload(idle->address(), static_cast<const char*>(host), bytes); });
+    return {std::move(storage), &dtype, std::move(shape)};
+  }
   submission.upload(storage->address(), host, bytes);
   return {std::move(storage), &dtype, std::move(shape), submission.flush()};
+}
+
+bool is_worth_overtaking(const Array& array) {
+  Queue& queue = array.storage->queue();
+  Ticket last = queue.last_ticket();
+  return array.ready < last && queue.is_far_behind() && !queue.is_done(last);
 }
 
 void download(const Array& array, void* host) {
@@ -89,6 +104,9 @@ void download(const Array& array, void* host) {
   if (queue.info().shares_host_memory) {
     queue.wait_interruptibly(array.ready);
     std::memcpy(host, array.storage->address(), bytes);
+  } else if (is_worth_overtaking(array)) {
+    queue.wait_interruptibly(array.ready);
+    queue.bounce().download(static_cast<char*>(host), array.storage->address(), bytes);
   } else {
     Submission(queue).read(host, array.storage->address(), bytes);
   }
@@ -104,9 +122,7 @@ Array copy_to(Queue& queue, const Array& array) {
     copy.ready = submission.flush();
     return copy;
   }
-  auto host = std::make_unique_for_overwrite<char[]>(host_byte_size(*array.dtype, array.shape));
-  download(array, host.get());
-  return upload(queue, *array.dtype, array.shape, host.get());
+  return copy_to_peer(queue, array);
 }
 
 }  // namespace xpu

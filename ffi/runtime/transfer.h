@@ -17,6 +17,9 @@ void spread_in_place(const DType& dtype, std::span<const int64_t> shape, void* h
 // Waits for the array.
 void download(const Array& array, void* host);
 
+// Whether a download is better made on the copy queue, once the array is ready, than behind the work queued since.
+bool is_worth_overtaking(const Array& array);
+
 // The copy has memory of its own.
 Array copy_to(Queue& queue, const Array& array);
 

@@ -34,7 +34,7 @@ class Graph:
     def __init__(self, device: jax.Device | None = None) -> None:
         if device is not None and getattr(device, "platform", None) != "xpu":
             raise ValueError(f"A Graph runs on one of jax.devices('xpu'), but was given {device!r}.")
-        self._device = device_list.default_device() if device is None else device_list.devices()[device.id]
+        self._device = device_list.default_device() if device is None else device_list.behind(device)
         self._inputs: list[Value] = []
         self._constants: dict[Value, jax.Array] = {}
         self._steps: dict[Node, Step] = {}

@@ -21,7 +21,10 @@ def size_carrier(sizes: Sequence[Dim]) -> jax.ShapeDtypeStruct:
 
 def portable_module(function: Callable[..., Any], name: str, types: Sequence[Any]) -> bytes:
     """StableHLO for our compiler, whose `main` takes every argument, used or not."""
+    return bytes(exported(function, name, types).mlir_module_serialized)
 
+
+def exported(function: Callable[..., Any], name: str, types: Sequence[Any]) -> export.Exported:
     def main(*arguments: Any) -> Any:
         return function(*arguments)
 
@@ -29,7 +32,7 @@ def portable_module(function: Callable[..., Any], name: str, types: Sequence[Any
     # XLA's list of stable custom calls does not apply.
     any_custom_call = export.DisabledSafetyCheck.custom_call("ALL")
     exporter = export.export(jax.jit(main, keep_unused=True), platforms=["xpu"], disabled_checks=[any_custom_call])
-    return bytes(exporter(*types).mlir_module_serialized)
+    return exporter(*types)
 
 
 def emit(context: mlir.LoweringRuleContext, operands: Sequence[Any], payload: str, sizes: Sequence[Dim]) -> Any:

@@ -11,7 +11,7 @@ from jax import export
 from jax.extend import core
 
 from jax_xpu import _jax_internals
-from jax_xpu._kernel import kernel_primitive, symbolic_dims
+from jax_xpu._kernel import kernel_primitive, manual_axes, symbolic_dims
 from xpu_compiler.kernel import Options
 
 
@@ -182,20 +182,17 @@ class _XpuKernel:
             ) from None
 
     def _stage(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if jax.sharding.get_abstract_mesh().manual_axes:
-            raise NotImplementedError(
-                f"{self._name} is an xpu_kernel, which runs on one device. Call it outside shard_map."
-            )
         call = self._signature.bind(*args, **kwargs)
         leaves, tree = jax.tree.flatten((call.args, call.kwargs))
-        avals = tuple(map(jax.typeof, leaves))
+        avals = tuple(manual_axes.plain(jax.typeof(leaf)) for leaf in leaves)
         match = symbolic_dims.Match(avals, (), ())
         if self._matcher is not None:
             symbolic = self._matcher.match(self._describe_arguments(call))
             # JAX simplifies on the premise that a symbol is at least 1, so an empty input gets its own trace.
             if all(export.is_symbolic_dim(size) or size > 0 for size in symbolic.sizes):
                 match = symbolic
-        jaxpr, constants, out_tree = _trace(self, tree, match.avals)
+        with manual_axes.set_aside():
+            jaxpr, constants, out_tree = _trace(self, tree, match.avals)
         params = {"name": self._name, "options": self._options, "symbols": match.symbols, "sizes": match.sizes}
         return out_tree.unflatten(kernel_primitive.bind(jaxpr, [*constants, *leaves], **params))
 
@@ -229,7 +226,7 @@ class _XpuKernel:
             ) from error
         leaf_specs = [spec for spec, subtree in zip(specs, subtrees, strict=True) for _ in jax.tree.leaves(subtree)]
         return [
-            symbolic_dims.Argument(name + jax.tree_util.keystr(path), jax.typeof(leaf), spec)
+            symbolic_dims.Argument(name + jax.tree_util.keystr(path), manual_axes.plain(jax.typeof(leaf)), spec)
             for (path, leaf), spec in zip(jax.tree.leaves_with_path(value), leaf_specs, strict=True)
         ]
 

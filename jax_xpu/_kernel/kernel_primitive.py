@@ -17,7 +17,7 @@ from jax.interpreters import ad, batching, mlir
 from jax.interpreters import partial_eval as pe
 
 from jax_xpu import _jax_internals
-from jax_xpu._kernel import custom_call, symbolic_dims
+from jax_xpu._kernel import custom_call, manual_axes, symbolic_dims
 from jax_xpu._kernel.symbolic_dims import Dim
 from xpu_compiler import payload_format
 from xpu_compiler.kernel import Options
@@ -29,6 +29,9 @@ kernel_p.multiple_results = True
 def bind(jaxpr: core.ClosedJaxpr, arguments: Sequence[Any], **params: Any) -> list[Any]:
     """Calls `jaxpr` as a kernel. A result that is an argument, or that repeats another, takes no copy."""
     pruned, sources = _without_copies(jaxpr)
+    arguments = manual_axes.varying_alike(arguments)
+    if manual_axes.are_in_force():
+        params = params | {"like": tuple(map(jax.typeof, arguments[:1]))}
     results = kernel_p.bind(*arguments, call_jaxpr=pruned, **params) if pruned.out_avals else []
     values = [*arguments, *results]
     return [values[source] for source in sources]
@@ -47,6 +50,7 @@ def _without_copies(jaxpr: core.ClosedJaxpr) -> tuple[core.ClosedJaxpr, list[int
 
 
 def _outer_aval(params: dict[str, Any], aval: Any) -> Any:
+    aval = manual_axes.typed_like(params.get("like", ()), aval)
     if not params["symbols"]:
         return aval
     sizes = dict(zip(map(str, params["symbols"]), params["sizes"], strict=True))
@@ -72,7 +76,8 @@ def _renamed(params: dict[str, Any], transformation: str) -> dict[str, Any]:
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call_jaxpr: core.ClosedJaxpr, **params: Any) -> Any:
     nonzero_in = [not isinstance(tangent, ad.Zero) for tangent in tangents]
-    jvp_jaxpr, nonzero_out = _jax_internals.jvp_jaxpr(call_jaxpr, nonzero_in)
+    with manual_axes.set_aside():
+        jvp_jaxpr, nonzero_out = _jax_internals.jvp_jaxpr(call_jaxpr, nonzero_in)
     results = bind(jvp_jaxpr, [*primals, *_select(tangents, nonzero_in)], **_renamed(params, "jvp"))
     count = len(call_jaxpr.out_avals)
     constant_avals = _select(call_jaxpr.out_avals, nonzero_out, keep=False)
@@ -83,7 +88,8 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call_jaxpr: core.Cl
 def _partial_eval(trace: Any, *tracers: Any, call_jaxpr: core.ClosedJaxpr, **params: Any) -> list[Any]:
     """Splits the kernel in two: one runs now and saves residuals, so that the other repeats none of its work."""
     unknown_in = [not tracer.pval.is_known() for tracer in tracers]
-    known_jaxpr, unknown_jaxpr, unknown_out = _jax_internals.split_jaxpr(call_jaxpr, unknown_in)
+    with manual_axes.set_aside():
+        known_jaxpr, unknown_jaxpr, unknown_out = _jax_internals.split_jaxpr(call_jaxpr, unknown_in)
     known_arguments = [tracer.pval.get_known() for tracer in _select(tracers, unknown_in, keep=False)]
     known = bind(known_jaxpr, known_arguments, **params)
     count = unknown_out.count(False)
@@ -97,7 +103,8 @@ def _partial_eval(trace: Any, *tracers: Any, call_jaxpr: core.ClosedJaxpr, **par
 def _transpose(cotangents: Sequence[Any], *arguments: Any, call_jaxpr: core.ClosedJaxpr, **params: Any) -> list[Any]:
     linear = tuple(map(ad.is_undefined_primal, arguments))
     nonzero = tuple(not isinstance(cotangent, ad.Zero) for cotangent in cotangents)
-    transposed, tree = _transposed_jaxpr(call_jaxpr, linear, nonzero)
+    with manual_axes.set_aside():
+        transposed, tree = _transposed_jaxpr(call_jaxpr, linear, nonzero)
     operands = [*_select(arguments, linear, keep=False), *_select(cotangents, nonzero)]
     return list(tree.unflatten(bind(transposed, operands, **_renamed(params, "transpose"))))
 
@@ -132,7 +139,8 @@ def _batch(
         (symbol,) = export.symbolic_shape(f"vmap_size{len(symbols)}", scope=symbols[0].scope)
         params = params | {"symbols": (*symbols, symbol), "sizes": (*params["sizes"], axis.size)}
         axis = dataclasses.replace(axis, size=symbol)
-    batched, out_axes = _jax_internals.batch_jaxpr(call_jaxpr, axis, axes)
+    with manual_axes.set_aside():
+        batched, out_axes = _jax_internals.batch_jaxpr(call_jaxpr, axis, axes)
     return bind(batched, arguments, **_renamed(params, "vmap")), out_axes
 
 
@@ -144,7 +152,13 @@ def _lower(
     options: Options,
     symbols: tuple[Dim, ...],
     sizes: tuple[Dim, ...],
+    like: tuple[Any, ...] = (),
 ) -> Any:
+    is_ours = tuple(context.platforms or context.module_context.platforms) == ("xpu",)
+    if is_ours and _jax_internals.is_left_to_the_partitioner(context):
+        # The partitioner would gather the operands of a custom call.
+        body = _polymorphic_body(call_jaxpr, name, symbols, sizes) if symbols else core.jaxpr_as_fun(call_jaxpr)
+        return mlir.lower_fun(body if options == Options() else _marked(body, name, options))(context, *operands)
     if not symbols:
         symbols = sizes = _enclosing_symbols(context)
     return custom_call.emit(context, operands, _payload(call_jaxpr, name, options, symbols), sizes)
@@ -158,15 +172,38 @@ def _enclosing_symbols(context: mlir.LoweringRuleContext) -> tuple[Dim, ...]:
     return tuple(export.symbolic_shape(", ".join(names), scope=scope)) if names else ()
 
 
+def _marked(body: Callable[..., Any], name: str, options: Options) -> Callable[..., Any]:
+    """So that the ops become a call with these options again, once they are partitioned."""
+    composite = jax.lax.composite(lambda *xs, payload: body(*xs), payload_format.INLINED_KERNEL)
+    return functools.partial(
+        composite, payload=payload_format.encode(payload_format.FunctionCall(name, b"", options, False))
+    )
+
+
+def _polymorphic_body(
+    jaxpr: core.ClosedJaxpr, name: str, symbols: tuple[Dim, ...], sizes: tuple[Dim, ...]
+) -> Callable[..., Any]:
+    carrier = custom_call.size_carrier(sizes)
+    return lambda *xs: _exported(jaxpr, name, symbols).call(jax.lax.full(carrier.shape, 0, carrier.dtype), *xs)
+
+
 @_jax_internals.weakref_lru_cache
-def _payload(jaxpr: core.ClosedJaxpr, name: str, options: Options, symbols: tuple[Dim, ...]) -> str:
+def _exported(jaxpr: core.ClosedJaxpr, name: str, symbols: tuple[Dim, ...]) -> export.Exported:
     carriers = [custom_call.size_carrier(symbols)] if symbols else []
     body: Callable[..., Any] = core.jaxpr_as_fun(jaxpr)
 
     def main(*operands: Any) -> Any:
         return body(*operands[len(carriers) :])
 
-    module = custom_call.portable_module(main, name, [*carriers, *jaxpr.in_avals])
+    # An export takes a type with a mesh of auto axes to be replicated.
+    types = [x if x.sharding.mesh.explicit_axes else x.update(sharding=None) for x in jaxpr.in_avals]
+    with manual_axes.set_aside():
+        return custom_call.exported(main, name, [*carriers, *types])
+
+
+@_jax_internals.weakref_lru_cache
+def _payload(jaxpr: core.ClosedJaxpr, name: str, options: Options, symbols: tuple[Dim, ...]) -> str:
+    module = bytes(_exported(jaxpr, name, symbols).mlir_module_serialized)
     return payload_format.encode(payload_format.FunctionCall(name, module, options, bool(symbols)))
 
 

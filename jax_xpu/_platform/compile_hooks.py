@@ -5,17 +5,21 @@ from collections.abc import Sequence
 
 from jax_xpu import _jax_internals, _native
 from jax_xpu._runtime import device_list, loader
+from jax_xpu._sharded import cluster
+from jax_xpu._sharded.compiling import Sharded, compile_sharded
 from xpu_compiler.errors import UnsupportedError
 from xpu_compiler.pipeline import compile_module, compile_payload
 from xpu_compiler.program import ArrayType
 from xpu_compiler.toolchain.progress import progress
 
 
-def compile_program(module: bytes, options: bytes) -> tuple[_native.Executable, int]:
-    index = _device_index(options)
-    device = device_list.devices()[index]
+def compile_program(module: bytes, options: bytes) -> tuple[_native.Executable, int] | Sharded:
+    ids = _device_ids(options)
+    device = cluster.members()[ids[0]].device
     with progress("compiling"):
-        return loader.load(compile_module(module, device.target), device), index
+        if len(ids) > 1 or device is None:
+            return compile_sharded(module, options, ids)
+        return loader.load(compile_module(module, device.target), device), ids[0]
 
 
 def load_kernel_call(payload: bytes, arguments: Sequence[tuple[str, Sequence[int]]]) -> _native.Executable:
@@ -26,11 +30,10 @@ def load_kernel_call(payload: bytes, arguments: Sequence[tuple[str, Sequence[int
 
 
 @functools.lru_cache(64)
-def _device_index(options: bytes) -> int:
-    count, index = _jax_internals.assigned_devices(options, len(device_list.devices()))
-    if count > 1:
+def _device_ids(options: bytes) -> Sequence[int]:
+    replicas, ids = _jax_internals.assigned_devices(options)
+    if replicas > 1:
         raise UnsupportedError(
-            f"This program spans {count} devices, but platform xpu runs each program on one. Use a mesh of one "
-            "device, or give each device a program of its own with jax.device_put."
+            f"This program has {replicas} replicas. Platform xpu takes partitions, as jit makes them."
         )
-    return index
+    return ids or [next(index for index, member in enumerate(cluster.members()) if member.device)]

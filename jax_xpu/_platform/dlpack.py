@@ -23,7 +23,7 @@ def from_dlpack(tensor: Any, device: jax.Device | None = None) -> jax.Array:
         raise TypeError(f"jax_xpu.from_dlpack takes an object with __dlpack__, not {type(tensor).__name__}.")
     if device is not None and device.platform != "xpu":
         raise ValueError(f"{device} is not an xpu device. Use jax.dlpack.from_dlpack for it.")
-    ours = device_list.default_device() if device is None else device_list.devices()[device.id]
+    ours = device_list.default_device() if device is None else device_list.behind(device)
     if transfers.device_of(tensor):
         tensor = to_dlpack(tensor)
     elif tensor.__dlpack_device__()[0] != _HOST[0]:

@@ -22,6 +22,7 @@ _FLAGS = ("compute_left_eigenvectors", "compute_right_eigenvectors", "compute_uv
 def register(platform: str) -> None:
     rules: dict[str, Callable[..., Any]] = {name: functools.partial(_factorisation, name) for name in FACTORISATIONS}
     rules |= {name: functools.partial(_callback, name) for name in _jax_internals.CALLBACK_PRIMITIVES}
+    rules["pbroadcast"] = _jax_internals.lower_broadcast
     others = {"check": _jax_internals.lower_undischarged_check, "ragged_dot_general": lower_ragged_dot, "lu": _lu}
     rules["scaled_matmul"] = lower_scaled_matmul
     _jax_internals.register_lowerings(platform, {**rules, **others})
@@ -30,13 +31,20 @@ def register(platform: str) -> None:
 
 
 def _callback(primitive: str, context: Any, *operands: Any, **params: Any) -> Sequence[Any]:
+    if primitive in _jax_internals.PARTLY_MANUAL_RULES and _jax_internals.is_partly_manual(context):
+        return _jax_internals.PARTLY_MANUAL_RULES[primitive](context, *operands, **params)
+    if params.get("partitioned") and _jax_internals.is_left_to_the_partitioner(context):
+        raise NotImplementedError("A callback with partitioned=True is not supported on xpu. Call it in shard_map.")
     handle = secrets.token_hex(16)
     callbacks[handle] = function = functools.partial(_jax_internals.CALLBACK_PRIMITIVES[primitive], **params)
     context.module_context.add_keepalive(function)
     # Host calls run in program order and before the call returns, so no token needs to pass through one.
     context.set_tokens_out(context.tokens_in)
-    emit = jax.ffi.ffi_lowering(TARGET_PREFIX + CALLBACK, has_side_effect=primitive != "pure_callback")
-    return emit(context, *operands, handle=handle)
+    build = jax.ffi.build_ffi_lowering_function(TARGET_PREFIX + CALLBACK, has_side_effect=primitive != "pure_callback")
+    call = build(context, *operands, handle=handle)
+    if _jax_internals.spans_devices(context):
+        _jax_internals.place_callback(context, call, params.get("sharding"))
+    return list(call.results)
 
 
 def _lu(context: Any, a: Any) -> Sequence[Any]:

@@ -13,6 +13,7 @@ from jax_xpu import _jax_internals, _native
 from jax_xpu._platform import lowerings
 from jax_xpu._runtime import device_list, profiling
 from jax_xpu._settings import settings
+from jax_xpu._sharded import cluster
 from xpu_compiler import checking, trust
 from xpu_compiler.payload_format import CALL_TARGET
 
@@ -25,10 +26,11 @@ def initialize() -> None:
     api = _native.create_plugin(
         version=f"jax-xpu {metadata.version('jax-xpu')}",
         stablehlo_version=[int(part) for part in stablehlo.get_current_version().split(".")],
-        device_kinds=lambda: [device.kind for device in device_list.devices()],
+        device_kinds=lambda: [member.kind for member in cluster.members()],
         open_device=lambda index: device_list.devices()[index].queue,
         compile=_compile_program,
         take_trace=profiling.take_trace,
+        **({"processes": cluster.processes} if _jax_internals.distributed_job() else {}),
     )
     # With JAX_PLATFORMS set, the priority is not used, and finding a GPU would load drivers for nothing.
     is_default = not jax.config.values["jax_platforms"] and device_list.has_intel_gpu()
@@ -46,7 +48,7 @@ def warn_of_unsupported_jax(version: tuple[int, ...]) -> None:
         warnings.warn(f"jax-xpu supports jax {oldest} to {newest}, but this is jax {found}.", stacklevel=2)
 
 
-def _compile_program(module: bytes, options: bytes) -> tuple[_native.Executable, int]:
+def _compile_program(module: bytes, options: bytes) -> object:
     from jax_xpu._platform import compile_hooks
 
     return compile_hooks.compile_program(module, options)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import jax
 
-from jax_xpu import _native
+from jax_xpu import _jax_internals, _native
 from jax_xpu._errors import DeviceError
 from jax_xpu._runtime import drivers, features, first_check
 from jax_xpu._runtime.targets import target_of
@@ -104,8 +104,9 @@ class Device:
     def _open(self) -> _native.Queue:
         chosen = settings()
         chosen = replace(chosen, graphs=chosen.graphs and "replay" not in self.disabled)
+        staging = {} if chosen.peer_copies else {"use_peer_copies": False}
         with nullcontext() if self.is_gpu else drivers.exporting_cpu_compiler_options():
-            queue = self._found.driver.open(self._found.index, chosen.graphs, chosen.check_memory)
+            queue = self._found.driver.open(self._found.index, chosen.graphs, chosen.check_memory, **staging)
         if chosen.profile:
             queue.start_profile()
         return queue
@@ -115,11 +116,17 @@ _selected: dict[None, tuple[Device, ...]] = {}
 
 
 def devices() -> tuple[Device, ...]:
-    """Those that JAX_XPU_DEVICES selects, in the order of `jax.devices("xpu")`."""
+    """Those that JAX_XPU_DEVICES selects, in the order of `jax.local_devices(backend="xpu")`."""
     if not _selected:
         selectors = [each for selector in settings().devices for each in _expand(selector)] or _default_selectors()
-        _selected.setdefault(None, tuple(map(Device, selectors)))  # of two threads, the first wins
+        _selected.setdefault(None, tuple(map(Device, _own_share(selectors))))  # of two threads, the first wins
     return _selected[None]
+
+
+def behind(device: jax.Device) -> Device:
+    if device.local_hardware_id is None:
+        raise ValueError(f"{device} belongs to process {device.process_index}. Use one of jax.local_devices().")
+    return devices()[device.local_hardware_id]
 
 
 def open_devices() -> list[Device]:
@@ -137,11 +144,25 @@ def has_intel_gpu() -> bool:
 def default_device() -> Device:
     """JAX's default device if that is one of ours, or else our first."""
     chosen = jax.default_device.value
-    return devices()[chosen.id if isinstance(chosen, jax.Device) and chosen.platform == "xpu" else 0]
+    return behind(chosen) if isinstance(chosen, jax.Device) and chosen.platform == "xpu" else devices()[0]
 
 
 def reset_peak_memory(device: jax.Device) -> None:
-    devices()[device.id].queue.reset_peak_memory()
+    behind(device).queue.reset_peak_memory()
+
+
+def _own_share(selectors: list[Selector]) -> list[Selector]:
+    """Those that `jax.distributed.initialize` has given this process."""
+    if (ids := _jax_internals.local_device_ids()) is None:
+        return selectors
+    if selectors == [Selector("opencl:cpu")]:
+        return selectors  # all processes of a host share its CPU
+    if not all(0 <= index < len(selectors) for index in ids):
+        raise DeviceError(
+            f"jax.distributed gives this process the local devices {ids}, but the last of this host is "
+            f"{len(selectors) - 1}. Run `jax-xpu devices` to list them."
+        )
+    return [selectors[index] for index in ids]
 
 
 def _expand(selector: Selector) -> list[Selector]:

@@ -10,22 +10,35 @@ from jax_xpu._runtime import host_calls
 from jax_xpu._runtime.autotune import Question, answer, kernels_of, warn_of_plainer_kernel
 from jax_xpu._runtime.device_list import Device
 from jax_xpu._runtime.kernel_loading import builder, load_kernels
+from jax_xpu._sharded.seat import Part, Seat
 from jax_xpu._tools.dump import Dump
 from xpu_compiler.errors import BuildError, CompileError
 from xpu_compiler.kernel import Kernel
-from xpu_compiler.program import Call, Candidates, Command, Dispatch, HostCall, Launch, Program, Variant, walk
+from xpu_compiler.program import (
+    Call,
+    Candidates,
+    Command,
+    Dispatch,
+    HostCall,
+    Launch,
+    Program,
+    StartExchange,
+    Variant,
+    walk,
+)
 
 
 class Linker:
     """Answers the native reader, ffi/python/program_reader.cc, as it reads one program and its later variants."""
 
-    def __init__(self, program: Program, device: Device) -> None:
+    def __init__(self, program: Program, device: Device, seat: Seat | None = None) -> None:
+        self._seat = seat
         self._program = program
         self._device = device
         self._kernels: dict[Kernel, _native.Kernel] = {}
         self._answers: dict[int, tuple[Candidates, Sequence[Command]]] = {}  # by identity
         self._callees: list[_native.Executable] = []
-        self._dump = Dump.if_wanted(program, device.target)
+        self._dump = None if seat and seat.rank != min(seat.neighbours) else Dump.if_wanted(program, device.target)
         self._link([(program.commands, ())])
 
     def kernel(self, launch: Launch) -> tuple[_native.Kernel, str]:
@@ -44,6 +57,10 @@ class Linker:
 
     def host_function(self, call: HostCall) -> Callable[..., list[_native.Array]]:
         return host_calls.bind(call, self._device)
+
+    def part_in(self, exchange: StartExchange) -> Part:
+        assert self._seat
+        return self._seat.part_in(exchange, self._program)
 
     def specializer(self, misses: Sequence[tuple[Dispatch, Sequence[int]]]) -> tuple["Linker", list[Variant]]:
         """The compile hook. A call waits for the first miss; it may reach the others, so they are built alongside."""
@@ -100,15 +117,16 @@ def label_of(launch: Launch) -> str:
 _executables: weakref.WeakValueDictionary[tuple[int, Device], _native.Executable] = weakref.WeakValueDictionary()
 
 
-def load(program: Program, device: Device) -> _native.Executable:
+def load(program: Program, device: Device, seat: Seat | None = None) -> _native.Executable:
     executable = _executables.get((id(program), device))
     if executable is None:
         try:
-            executable = _native.load_program(device.queue, program, Linker(program, device))
+            own = seat.own_copy(program) if seat else program
+            executable = _native.load_program(device.queue, own, Linker(program, device, seat))
         except BuildError as error:
             if not (program.replan and _can_do_without(program, error)):
                 raise
-            executable = load(program.replan(), device)
+            executable = load(program.replan(), device, seat)
             weakref.finalize(executable, id, program)  # keeps this one alive too
         _executables[id(program), device] = executable
     return executable

@@ -33,7 +33,7 @@ def device_of(value: object) -> Device | None:
     if not isinstance(value, jax.Array):
         return None
     device, *others = value.devices()
-    return device_list.devices()[device.id] if device.platform == "xpu" and not others else None
+    return device_list.behind(device) if device.platform == "xpu" and not others else None
 
 
 def to_native(value: jax.Array | np.ndarray, device: Device) -> _native.Array:
@@ -98,7 +98,9 @@ def _placeholder_address() -> int:
 
 @functools.cache
 def _sharding(device: Device) -> jax.sharding.Sharding:
-    return jax.sharding.make_single_device_sharding(jax.devices("xpu")[device_list.devices().index(device)])
+    return jax.sharding.make_single_device_sharding(
+        jax.local_devices(backend="xpu")[device_list.devices().index(device)]
+    )
 
 
 def _bytes_of(dense: np.ndarray) -> np.ndarray:

@@ -179,16 +179,82 @@ void check_any_thread_may_build_and_launch(Harness& h) {
   h.expect(array, counting(kCount, 5));
 }
 
-void check_devices_are_open_side_by_side(Harness& h) {
+// The second device of the same kind, or the same one opened again.
+Harness peer_of(Harness& h) {
   const std::vector<DeviceInfo> devices = h.driver.devices();
   const size_t next = (h.index + 1) % devices.size();
-  Harness other = h.on_device(devices[next].name == h.info.name ? next : h.index);
+  return h.on_device(devices[next].name == h.info.name ? next : h.index);
+}
+
+void check_devices_are_open_side_by_side(Harness& h) {
+  Harness other = peer_of(h);
   int32_t* here = h.put(counting(kCount));
   h.device->launch(step(h.build("affine"), here, here, 1, 1));
   int32_t* there = other.put(h.get(here, kCount));
   other.device->launch(step(other.build("affine"), there, there, 1, 2));
   other.expect(there, counting(kCount, 3));
 }
+
+void check_the_two_queues_wait_for_each_other(Harness& h) {
+  const BuiltKernel& kernel = h.build("affine");
+  Values expected = counting(kCount);
+  int32_t *a = h.put(expected), *b = h.allocate(kCount);
+  for (int32_t shift = 0; shift < 100; ++shift) {
+    h.device->launch(step(kernel, b, a, 3, shift));
+    h.device->wait_for(h.transfer({{a, b, 4 * kCount}}, {&h.mark()}));
+    expected = affine(expected, 3, shift);
+  }
+  h.expect(a, expected);
+}
+
+void check_the_copy_queue_keeps_its_order_and_takes_any_host_memory(Harness& h) {
+  const Values sent = counting(kCount, 5);
+  Values received(kCount);
+  int32_t *array = h.allocate(kCount), *pinned = h.pin(kCount), *second = h.allocate(kCount);
+  h.transfer({{array, sent.data(), 4 * kCount}}, {});
+  h.transfer({{pinned, array, 4 * kCount}}, {});
+  h.transfer({{second, pinned, 400}, {second + 100, pinned + 100, 4 * kCount - 400}}, {});
+  for (Event& event = h.transfer({{received.data(), second, 4 * kCount}}, {}); !event.is_done();) {
+    std::this_thread::yield();
+  }
+  h.expect(received, sent);
+}
+
+void check_a_replay_waits_for_a_transfer(Harness& h) {
+  int32_t *a = h.put(Values(kCount, 0)), *b = h.put(counting(kCount));
+  Graph& graph = h.record({step(h.build("affine"), a, a, 1, 1)});
+  h.device->wait_for(h.transfer({{a, b, 4 * kCount}}, {}));
+  graph.replay();
+  h.device->wait_for(h.transfer({{b, a, 4 * kCount}}, {&h.mark()}));
+  h.expect(b, counting(kCount, 1));
+}
+
+// The devices take turns at one array, and the host waits only at the end.
+void pass_to_and_fro(Harness& h, bool is_direct) {
+  Harness other = peer_of(h);
+  if (h.device->family() != other.device->family()) throw Skipped();
+  if (is_direct && !(h.device->can_read(*other.device) && other.device->can_read(*h.device))) throw Skipped();
+  Harness* sides[] = {&h, &other};
+  const BuiltKernel* kernels[] = {&h.build("affine"), &other.build("affine")};
+  int32_t* arrays[] = {h.put(counting(kCount)), other.allocate(kCount)};
+  int32_t* pinned[] = {h.pin(kCount), other.pin(kCount)};
+  for (size_t turn = 0; turn < 20; ++turn) {
+    const size_t from = turn % 2, to = 1 - from;
+    sides[from]->device->launch(step(*kernels[from], arrays[from], arrays[from], 1, 1));
+    const Event* ready = &sides[from]->mark();
+    if (!is_direct) ready = &sides[from]->transfer({{pinned[from], arrays[from], 4 * kCount}}, {ready});
+    const Transfer copy{arrays[to], (is_direct ? arrays : pinned)[from], 4 * kCount};
+    sides[to]->device->wait_for(sides[to]->transfer({copy}, {ready}));
+  }
+  h.expect(arrays[0], counting(kCount, 20));
+}
+
+void check_peers_copy_directly(Harness& h) {
+  if (const char* wanted = std::getenv("JAX_XPU_PEER_COPIES"); wanted && *wanted == '0') throw Skipped();
+  pass_to_and_fro(h, true);
+}
+
+void check_peers_copy_through_pinned_memory(Harness& h) { pass_to_and_fro(h, false); }
 
 void check_replays_keep_their_place_in_the_queue(Harness& h) {
   const BuiltKernel& kernel = h.build("affine");
@@ -254,6 +320,11 @@ const std::pair<const char*, void (*)(Harness&)> kChecks[] = {
     CHECK(a_copy_touches_only_its_range),
     CHECK(fills_of_every_pattern_size),
     CHECK(launches_run_in_order),
+    CHECK(the_two_queues_wait_for_each_other),
+    CHECK(the_copy_queue_keeps_its_order_and_takes_any_host_memory),
+    CHECK(a_replay_waits_for_a_transfer),
+    CHECK(peers_copy_directly),
+    CHECK(peers_copy_through_pinned_memory),
     CHECK(scalars_of_every_size_arrive),
     CHECK(a_grid_has_three_dimensions),
     CHECK(local_memory_up_to_the_limit),

@@ -159,6 +159,8 @@ class Subject:
     def without_hardware(cls, release_name, chip, driver, **variables):
         release = intel_release(release_name)
         environment = release.environment(chip) | intel_driver.VALIDATION | variables
+        if release_name == "stable":
+            environment["JAX_XPU_PEER_COPIES"] = "0"  # it crashes as it writes a peer's memory to its capture file
         return cls(driver, drivers.library_of(FAMILIES[driver]), release=release, environment=environment)
 
     def run(self, *arguments):

@@ -92,7 +92,7 @@ class BuiltKernel {
   KernelFile file_;
 };
 
-// One check's device. It keeps memory, kernels and graphs until the queue has drained, as the runtime does.
+// One check's device. It keeps memory, events, kernels and graphs until the queue has drained, as the runtime does.
 class Harness {
  public:
   Harness(Driver& driver, size_t index, std::string kernel_folder, bool runs_kernels)
@@ -110,6 +110,7 @@ class Harness {
       // The check has reported it.
     }
     for (void* address : memory_) device->free(address);
+    for (void* address : pinned_) device->free_pinned(address);
   }
 
   Harness on_device(size_t other) const { return Harness(driver, other, kernel_folder_, runs_kernels); }
@@ -120,6 +121,18 @@ class Harness {
     void* address = device->allocate(count * sizeof(int32_t));
     require(address, "memory");
     return static_cast<int32_t*>(memory_.emplace_back(address));
+  }
+
+  int32_t* pin(size_t count) {
+    void* address = device->allocate_pinned(count * sizeof(int32_t));
+    require(address, "pinned memory");
+    return static_cast<int32_t*>(pinned_.emplace_back(address));
+  }
+
+  Event& mark() { return *events_.emplace_back(device->mark()); }
+
+  Event& transfer(const std::vector<Transfer>& copies, const std::vector<const Event*>& after) {
+    return *events_.emplace_back(device->transfer(copies, after));
   }
 
   void free(void* address) {
@@ -174,6 +187,8 @@ class Harness {
  private:
   std::string kernel_folder_;
   std::vector<void*> memory_;
+  std::vector<void*> pinned_;
+  std::vector<std::unique_ptr<Event>> events_;
   std::vector<std::unique_ptr<BuiltKernel>> kernels_;
   std::vector<std::unique_ptr<Graph>> graphs_;
 };

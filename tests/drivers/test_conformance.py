@@ -8,7 +8,7 @@ from jax_xpu._runtime import device_list
 from tests.drivers.conformance import CHECKS, Subject
 from tools.intel_driver import RELEASES
 
-OLD_LEVEL_ZERO = {"SIMULATED_VERSION": "0x10003"}  # no in-order lists, no mutable lists
+OLD_LEVEL_ZERO = {"SIMULATED_VERSION": "0x10003", "SIMULATED_PEERS": "0"}  # no in-order or mutable lists, no peers
 TWO_GPUS = {"CreateMultipleRootDevices": "2"}
 SLOW = ("newest", "stable-pvc")  # with no hardware, the array of 4 GB is written out on the host
 

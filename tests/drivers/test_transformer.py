@@ -48,3 +48,24 @@ def test_every_chip(release, chip, driver):
     """The two drivers share their compiler, so one of them is enough for the many kernels of training."""
     parts = ("infer", "decode", "train") if driver == "level_zero" else ("infer",)
     check(Subject.without_hardware(release, chip, driver), *parts)
+
+
+@pytest.mark.parametrize(
+    ("release", "driver"),
+    [("stable", "level_zero"), *(pytest.param("newest", driver, marks=pytest.mark.slow) for driver in DRIVERS)],
+)
+def test_collectives_build_and_launch_on_two_gpus(release, driver):
+    script = """
+import jax, numpy
+from jax_xpu._runtime import device_list
+from tests.sharded.meshes import mesh_of, put
+x, w = (put(numpy.ones((256, 256), "float16"), mesh_of(), "x") for _ in range(2))
+step = jax.jit(lambda x, w: w - x.T @ (x @ w), out_shardings=w.sharding)
+for _ in range(8):
+    w = step(x, w)
+jax.device_get(w)
+print([device.queue.launches >= 16 and device.queue.bytes_received > 0 for device in device_list.devices()])
+"""
+    subject = Subject.without_hardware(release, "pvc", driver, CreateMultipleRootDevices="2")
+    process = subject.run_python("-c", script)
+    assert process.returncode == 0 and process.stdout.startswith("[True, True]"), process.stderr

@@ -269,11 +269,6 @@ def test_names_from_the_users_code_reach_no_kernel_source(on_xpu):
     assert ["marker" in kernel.source for kernel in executable.kernels] == [False]
 
 
-def under_shard_map(function):
-    mesh = jax.sharding.Mesh(jax.devices("xpu")[:1], "all")
-    return jax.shard_map(function, mesh=mesh, in_specs=jax.P(), out_specs=jax.P())
-
-
 def test_keeps_the_name_and_can_be_pickled():
     assert Scaler.apply.__name__ == "apply"
     assert pickle.loads(pickle.dumps(Scaler.apply)) is copy.deepcopy(Scaler.apply) is Scaler.apply
@@ -288,7 +283,6 @@ def test_keeps_the_name_and_can_be_pickled():
         (lambda: xpu_kernel(layer, static_argnums=2), ValueError, "no argument at that position"),
         (lambda: xpu_kernel(layer, static_argnums=1)(X, [1]), ValueError, "must be hashable"),
         (lambda: xpu_kernel(lambda x: jax.debug.print("{}", x))(X), NotImplementedError, "side effects"),
-        (lambda: under_shard_map(KERNELS["fixed"])(X, W), NotImplementedError, "Call it outside shard_map"),
         (lambda: Options(num_warps=3), ValueError, "num_warps must be a power of two"),
         (lambda: Options(threads_per_warp="16"), ValueError, "threads_per_warp must be a power of two"),
         (lambda: Options(num_stages=0), ValueError, "num_stages must be an integer of 1 or more"),

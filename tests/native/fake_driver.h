@@ -1,15 +1,14 @@
-// A device whose queue is a thread and whose one kernel is C++, so that the sanitizers see both sides of every race.
+// A device whose queues are threads and whose one kernel is C++, so that the sanitizers see both sides of a race.
 #pragma once
 
-#include <condition_variable>
 #include <cstdlib>
 #include <cstring>
-#include <deque>
 #include <functional>
 #include <future>
 #include <thread>
 
 #include "ffi/runtime/graph_cache.h"
+#include "ffi/runtime/worker.h"
 
 namespace xpu::test {
 
@@ -43,6 +42,7 @@ struct FakeEvent : Event {
   bool is_done() override { return done.wait_for(std::chrono::seconds(0)) == std::future_status::ready; }
   void wait() override { done.wait(); }
   Interval interval() override { return {1, 2}; }
+  void* handle() const override { return nullptr; }
 
   std::shared_future<void> done;
 };
@@ -50,13 +50,11 @@ struct FakeEvent : Event {
 class FakeDevice : public Device {
  public:
   explicit FakeDevice(GraphCounts& counts) : counts_(counts) {}
-  ~FakeDevice() override {
-    push(nullptr);
-    thread_.join();
-  }
 
   void* allocate(size_t bytes) override { return std::aligned_alloc(64, bytes); }
   void free(void* address) override { std::free(address); }
+  void* allocate_pinned(size_t bytes) override { return allocate(bytes); }
+  void free_pinned(void* address) override { free(address); }
   std::unique_ptr<Module> build(const ModuleSource&) override { return std::make_unique<FakeModule>(); }
 
   void upload(void* target, const void* host, size_t bytes) override { copy(target, host, bytes); }
@@ -80,12 +78,14 @@ class FakeDevice : public Device {
     ShiftKernel::run(launch);
     return true;
   }
-  std::unique_ptr<Event> mark() override {
-    auto promise = std::make_shared<std::promise<void>>();
-    auto event = std::make_unique<FakeEvent>();
-    event->done = promise->get_future();
-    push([promise] { promise->set_value(); });
-    return event;
+  std::unique_ptr<Event> mark() override { return mark_in(queue_); }
+  const void* family() const override { return &counts_; }  // its driver's
+  bool can_read(const Device&) const override { return true; }
+  void wait_for(const Event& event) override { hold_back(queue_, event); }
+  std::unique_ptr<Event> transfer(std::span<const Transfer> copies, std::span<const Event* const> after) override {
+    for (const Event* event : after) hold_back(copy_queue_, *event);
+    for (const Transfer& copy : copies) copy_queue_.post([copy] { std::memcpy(copy.target, copy.source, copy.bytes); });
+    return mark_in(copy_queue_);
   }
   std::unique_ptr<Graph> record(std::span<const Launch> launches) override {
     ++counts_.records;
@@ -116,27 +116,21 @@ class FakeDevice : public Device {
     return list;
   }
 
-  void push(std::function<void()> work) {
-    std::lock_guard lock(mutex_);
-    work_.push_back(std::move(work));
-    changed_.notify_one();
+  void push(std::function<void()> work) { queue_.post(std::move(work)); }
+
+  static void hold_back(Worker& queue, const Event& event) {
+    queue.post([&event] { std::shared_future(static_cast<const FakeEvent&>(event).done).wait(); });
   }
 
-  std::function<void()> pop() {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return !work_.empty(); });
-    std::function<void()> work = std::move(work_.front());
-    work_.pop_front();
-    return work;
+  static std::unique_ptr<Event> mark_in(Worker& queue) {
+    auto event = std::make_unique<FakeEvent>();
+    event->done = queue.post([] {});
+    return event;
   }
 
   GraphCounts& counts_;
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::deque<std::function<void()>> work_;
-  std::thread thread_{[this] {
-    while (std::function<void()> work = pop()) work();
-  }};
+  Worker copy_queue_;
+  Worker queue_;
 };
 
 enum class Kind { kCpu, kGpu, kGpuWithGraphs, kGpuWithUpdates };

@@ -17,7 +17,7 @@ pjrt::Compiled compile_donating_chain(std::string_view, std::string_view) {
   Program program = current_rig->chain(5);
   program.results[0].type.shape = {kCount};
   program.donated = {0};
-  return {current_rig->load(std::move(program)), 0};
+  return pjrt::Compiled::alone(current_rig->load(std::move(program)), 0);
 }
 
 const PJRT_Api& api() {

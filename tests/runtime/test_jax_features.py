@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from jax import lax
 from jax.experimental import serialize_executable
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, PartitionSpec
 from numpy.testing import assert_array_equal
 
 import jax_xpu
@@ -128,13 +128,3 @@ def test_maps_over_one_device(device, name):
     for ours, expected in zip(both_maps(device), both_maps(jax.devices("cpu")[0]), strict=True):
         assert ours.devices() == {device}
         assert_array_equal(ours, expected, strict=True)
-
-
-def test_a_program_that_spans_devices():
-    devices = jax.devices("xpu")[:2]
-    if len(devices) < 2:
-        pytest.skip("needs two devices")
-    sharded = jax.device_put(X, NamedSharding(Mesh(devices, ("i",)), PartitionSpec("i")))
-    with pytest.raises(jax.errors.JaxRuntimeError, match="spans 2 devices, but platform xpu runs each program on one"):
-        sharded + 1
-    assert_array_equal(sharded, X)

@@ -1,11 +1,13 @@
 """Imports a StableHLO module as a graph with symbolic sizes."""
 
 import io
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from xpu_compiler import sizes
+from xpu_compiler.decompositions.collectives import Devices
 from xpu_compiler.dtypes import DType
 from xpu_compiler.errors import CompileError, UnsupportedError
 from xpu_compiler.frontend import mlir, parsing, rules  # noqa: F401  (importing `rules` fills the table)
@@ -19,7 +21,8 @@ from xpu_compiler.sizes import Shape, Size
 _RETURNS = ("func.return", "stablehlo.return", "sdy.return")
 # MLIR verifies nothing of a custom call, so a rule meets a wrong operand count or attribute as one of these.
 _MALFORMED = (AssertionError, AttributeError, LookupError, TypeError, ValueError)
-_DONATION_MARKS = ("tf.aliasing_output", "jax.buffer_donor")
+DONATION_MARKS = ("tf.aliasing_output", "jax.buffer_donor")
+ONE_DEVICE = Devices()
 
 
 @dataclass(frozen=True)
@@ -62,8 +65,10 @@ class Module:
 class Import:
     """What all scopes of one import share."""
 
-    def __init__(self, module: Module, arguments: Sequence[tuple[DType, Shape]]) -> None:
+    def __init__(self, module: Module, arguments: Sequence[tuple[DType, Shape]], devices: Devices) -> None:
         self.arguments = arguments
+        self.devices = devices
+        self.exchange_numbers = itertools.count()
         self.host_values = HostValues()
         self.checked: set[tuple[Builder, Size]] = set()
         self.lines: dict[Any, str] = {}
@@ -201,11 +206,11 @@ def _apply(op: Op) -> Sequence[Node]:
     return results
 
 
-def import_module(source: bytes | str) -> Imported:
+def import_module(source: bytes | str, devices: Devices = ONE_DEVICE) -> Imported:
     parsed = parsing.parse_module(source)
     try:
         with parsed.context:
-            return _import_main(Module(parsed))
+            return _import_main(Module(parsed), devices)
     except RuntimeError as error:
         if "conversion error" not in str(error):  # how the bindings refuse a string
             raise
@@ -222,7 +227,12 @@ def for_platform(artifact: bytes, index: int) -> bytes:
     return bytecode.getvalue()
 
 
-def _import_main(module: Module) -> Imported:
+def donated_arguments(main: Any) -> frozenset[int]:
+    marks = main.attributes["arg_attrs"] if "arg_attrs" in main.attributes else ()  # noqa: SIM401
+    return frozenset(i for i, mark in enumerate(marks) if any(name in mark for name in DONATION_MARKS))
+
+
+def _import_main(module: Module, devices: Devices) -> Imported:
     block = module.body("main")
     bound = Symbols()
     types: list[tuple[DType, Shape]] = []
@@ -238,7 +248,7 @@ def _import_main(module: Module) -> Imported:
     assumed: list[SizeCheck] = []
     bounded: dict[int, Size] = {}
     while True:
-        scope = Scope(Import(module, types), module, Builder(Symbols(bound.count)), None, 1)
+        scope = Scope(Import(module, types, devices), module, Builder(Symbols(bound.count)), None, 1)
         arguments = [scope.b.parameter(dtype, shape) for (dtype, _), shape in zip(types, shapes, strict=True)]
         for check in assumed:
             scope.check(*check)
@@ -256,9 +266,7 @@ def _import_main(module: Module) -> Imported:
         used = {check.condition for check in equalities + inequalities}
         assumed += [check for check in checks if check.condition in used]
 
-    main = module.functions["main"]
-    marks = main.attributes["arg_attrs"] if "arg_attrs" in main.attributes else ()  # noqa: SIM401
-    donated = frozenset(i for i, mark in enumerate(marks) if any(name in mark for name in _DONATION_MARKS))
+    donated = donated_arguments(module.functions["main"])
     attributes = module.parsed.operation.attributes
     name = attributes["sym_name"].value if "sym_name" in attributes else "main"
     return Imported(name, scope.b.finish(outputs), tuple(types), scope.b.symbols, donated)

@@ -79,6 +79,11 @@ class Op:
         attributes = self.operation.attributes
         return attributes[name] if name in attributes else None  # noqa: SIM401
 
+    @property
+    def config(self) -> Any:
+        """Of a custom call."""
+        return self.attribute("mhlo.backend_config") or self.attribute("backend_config")
+
     def integer(self, name: str) -> int:
         return int(self.attribute(name).value)
 

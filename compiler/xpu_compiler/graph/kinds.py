@@ -161,6 +161,8 @@ KINDS: Mapping[str, Kind] = {
     "check": _opaque("", "check"),
     "read_sizes": _opaque("x", "symbols"),
     "host_call": _opaque("arrays*", "function config"),
+    "rank": _opaque(""),  # of the device, among those of the program
+    "exchange": _opaque("x initial?", "sends receives routes"),  # see `decompositions.collectives`
     "call": _opaque("arrays*", "payload"),
     "case": _opaque("captured*", "index branches", type_rules.case),
     # `settles_within` so many trips, and further ones leave an element of the batch that has ended as it is.

@@ -19,8 +19,8 @@ from xpu_compiler.sizes import Shape
 
 _Type = tuple[DType, Shape]
 _IDENTITIES = {"multiply": 1, "maximum": complex(-math.inf, -math.inf), "minimum": complex(math.inf, math.inf)}
-# These hand their arrays to another program or to the host.
-_EXTERNAL = ("call", "host_call")
+# These hand their arrays to another program, another device or the host.
+_EXTERNAL = ("call", "host_call", "exchange")
 
 
 def _is_complex(x: Node) -> bool:

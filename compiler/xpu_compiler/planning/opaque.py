@@ -6,7 +6,20 @@ from xpu_compiler import sizes
 from xpu_compiler.codegen.job import array_type
 from xpu_compiler.graph.node import Node
 from xpu_compiler.planning.planner import OPAQUE, RegionPlan
-from xpu_compiler.program import Allocate, Assign, Case, Check, HostCall, LoadConstant, ReadSize, Release, Share, While
+from xpu_compiler.program import (
+    Allocate,
+    Assign,
+    Case,
+    Check,
+    HostCall,
+    LoadConstant,
+    Own,
+    ReadSize,
+    Release,
+    Share,
+    StartExchange,
+    While,
+)
 
 _Rule = Callable[[RegionPlan, Node], None]
 
@@ -59,6 +72,32 @@ def _read_sizes(plan: RegionPlan, node: Node) -> None:
 def _host_call(plan: RegionPlan, node: Node) -> None:
     inputs, outputs = (tuple((plan.buffer(x), array_type(x)) for x in xs) for xs in (node.operands, node.results))
     plan.commands.append(HostCall(node.attrs["function"], node.attrs["config"], inputs, outputs))
+
+
+@opaque("rank")
+def _rank(plan: RegionPlan, node: Node) -> None:
+    planner = plan.planner
+    if not planner.rank_constants:
+        planner.rank_constants.append(len(planner.constants))
+        planner.constants.append(bytes(4))
+    plan.commands.append(LoadConstant(plan.buffer(node.results[0]), planner.rank_constants[0]))
+
+
+@opaque("exchange")
+def _exchange(plan: RegionPlan, node: Node) -> None:
+    (x, *initial), (result,) = node.operands, node.results
+    source, target, nbytes = plan.buffer(x), plan.buffer(result), sizes.formula(result.nbytes)
+    if initial:
+        plan.commands.append(Share((target,), plan.buffers_of(initial)))
+        plan.commands += [*map(Release, plan.take_dying(keep=[x])), Own(target, nbytes)]
+    else:
+        plan.commands.append(Allocate(target, nbytes))
+    sends, receives = (
+        tuple((sizes.formula(offset), sizes.formula(length)) for offset, length in node.attrs[side])
+        for side in ("sends", "receives")
+    )
+    plan.commands.append(StartExchange(source, target, sends, receives, node.attrs["routes"]))
+    plan.arriving[result] = target
 
 
 @opaque("case")

@@ -15,16 +15,18 @@ from xpu_compiler.graph.builder import Symbols
 from xpu_compiler.graph.node import Node, Region, storage_of
 from xpu_compiler.kernel import Kernel, Options
 from xpu_compiler.planning.group_symbols import symbols_of
+from xpu_compiler.planning.overlap import overlapped, values_of
 from xpu_compiler.planning.payloads import CompileModule
 from xpu_compiler.planning.repeats import structure_of, with_buffers
 from xpu_compiler.planning.shared_sizes import with_shared_sizes
 from xpu_compiler.planning.side_by_side import side_by_side
-from xpu_compiler.program import Allocate, Command, Dispatch, Launch, Own, Release, Share, Variant, walk
+from xpu_compiler.program import Allocate, Command, Dispatch, FinishExchange, Launch, Own, Release, Share, Variant, walk
 from xpu_compiler.schedules.table import commands_for, plain_commands_for
 from xpu_compiler.target import Target
 
 _SCRATCH_BUFFERS = 16
 _SPARE_SYMBOLS = 48
+_EXCHANGES_UNDER_WAY = 4  # each holds its source until it is finished
 
 # How each opaque op becomes commands. It must fill the buffers of the node's values.
 OPAQUE: dict[str, Callable[["RegionPlan", Node], None]] = {}
@@ -48,6 +50,7 @@ class Planner:
         self.symbols = symbols
         self.lent = set(range(parameter_count)).difference(donated)  # buffers that the caller most likely keeps
         self.constants: list[bytes] = []
+        self.rank_constants: list[int] = []
         self.scratch = range(parameter_count, parameter_count + _SCRATCH_BUFFERS)
         self.buffer_count = self.scratch.stop
         self.steps: list[Group | Node] = []  # of all regions, for dumps
@@ -70,7 +73,7 @@ class Planner:
         outputs = [storage_of(output) for output in region.outputs]
         plan = RegionPlan(self, dict(zip(region.parameters, parameters, strict=True)), borrowed, outputs)
         plan.results = {node: i for i, node in reversed(list(enumerate(outputs)))} if is_main else {}
-        steps = fuse(region, self.target)
+        steps = overlapped(fuse(region, self.target), set(region.effects))
         if checking.is_on():
             verify_steps(region, steps)
         self.steps += steps
@@ -90,6 +93,7 @@ class RegionPlan:
     results: Mapping[Node, int] = field(default_factory=dict)
     commands: list[Command] = field(default_factory=list)
     dying: list[Node] = field(default_factory=list)  # the inputs that no step after the current one needs
+    arriving: dict[Node, int] = field(default_factory=dict)  # the targets of unfinished exchanges, oldest first
 
     def buffer(self, node: Node) -> int:
         node = storage_of(node)
@@ -119,14 +123,18 @@ class RegionPlan:
         last_use.update(dict.fromkeys(self.outputs, len(steps)))
         self._release([node for node in self.buffers if node not in last_use])
         for number, step in enumerate(steps):
+            self._finish_exchanges([*inputs[number], *list(self.arriving)[: 1 - _EXCHANGES_UNDER_WAY]])
             dying = [node for node in inputs[number] if last_use[node] == number]
             self.dying = [node for node in dying if self.buffers[node] not in self.borrowed]
             if isinstance(step, Group):
                 self._plan_group(step)
             else:
                 OPAQUE[step.op](self, step)
-            made = step.outputs if isinstance(step, Group) else step.values
-            self._release([*self.dying, *(node for node in made if node not in last_use)])
+            self._release([*self.dying, *(node for node in values_of(step) if node not in last_use)])
+        self._finish_exchanges(list(self.arriving))
+
+    def _finish_exchanges(self, nodes: Sequence[Node]) -> None:
+        self.commands += [FinishExchange(self.arriving.pop(node)) for node in nodes if node in self.arriving]
 
     def _release(self, nodes: Iterable[Node]) -> None:
         released = [self.buffers.pop(node) for node in nodes if node in self.buffers]

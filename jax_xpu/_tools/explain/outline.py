@@ -142,6 +142,9 @@ class _Frame:
                 types = ", ".join(self.type_text(array) for _, array in inputs)
                 read, written = ([buffer for buffer, _ in side] for side in (inputs, outputs))
                 self._add("host", f"wait for the device, and call {function}({types})", read, written)
+            case commands.StartExchange(source, target, _, receives):
+                step = self._add("copy", "start an exchange between devices", [source], [target])
+                step.nbytes = sum((self.size(nbytes) for _, nbytes in receives), 0)
             case commands.Launch():
                 self._launch(command)
             case commands.Candidates(choices):

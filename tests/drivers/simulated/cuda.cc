@@ -115,6 +115,18 @@ CUresult cuStreamDestroy(CUstream stream) {
   return in_context([&] { delete &as<Queue>(stream); });
 }
 
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
+  const auto has_happened = [time = as<Event>(event).time] { return *time != 0; };
+  return in_context([&] { as<Queue>(stream).add({[] {}, true, has_happened}); });
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+  bool is_done = false;
+  const CUresult result = enqueue(stream, [&] { is_done = true; });
+  Queue::run_until([&] { return is_done; }, result == CUDA_SUCCESS);
+  return result;
+}
+
 CUresult cuEventCreate(CUevent* event, unsigned flags) {
   return in_context([&] { give(event, new Event{!(flags & CU_EVENT_DISABLE_TIMING), nullptr}); });
 }

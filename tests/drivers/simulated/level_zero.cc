@@ -1,5 +1,6 @@
 // Level Zero over two simulated devices, declared by the real header.
 // SIMULATED_VERSION sets the API version; with SIMULATED_LOSS=N, the devices are lost at the Nth launch.
+// With SIMULATED_PEERS=0 they cannot reach each other's memory.
 #include <level_zero/ze_api.h>
 
 #include "tests/drivers/simulated/device.h"
@@ -11,11 +12,23 @@ namespace {
 constexpr ze_result_t kOk = ZE_RESULT_SUCCESS;
 const long version = setting("SIMULATED_VERSION", ZE_API_VERSION_1_9);
 long launches_until_loss = setting("SIMULATED_LOSS", INT32_MAX);
+const bool are_peers = setting("SIMULATED_PEERS", 1);
 int objects[2];  // addresses for handles that hold nothing
+
+struct Allocation {
+  size_t bytes;
+  ze_context_handle_t context;
+  ze_device_handle_t device;
+};
+
+std::mutex memory_mutex;
+std::map<const char*, Allocation, std::greater<>> device_memory;
 
 struct Signal {
   bool is_set = false;
   ze_kernel_timestamp_data_t ticks{};
+  ze_context_handle_t context = nullptr;
+  ze_device_handle_t only_device = nullptr;  // if its pool names one
 };
 
 struct List {
@@ -46,7 +59,19 @@ struct List {
   bool is_closed = false;
   bool is_in_flight = false;
   bool names_freed_memory = false;
+  bool only_copies = false;
+  ze_context_handle_t context = nullptr;  // of an immediate list
+  ze_device_handle_t device = nullptr;
 };
+
+void require_reach(const List& list, const void* pointer) {
+  const auto* address = static_cast<const char*>(pointer);
+  std::lock_guard lock(memory_mutex);
+  const auto found = device_memory.lower_bound(address);
+  if (found == device_memory.end() || address >= found->first + found->second.bytes) return;
+  rule(found->second.context == list.context, "memory is used in its own context");
+  rule(found->second.device == list.device || are_peers, "only a peer's memory is used");
+}
 
 std::set<List*> recorded_lists;
 
@@ -96,6 +121,10 @@ ze_result_t zeDeviceGet(ze_driver_handle_t, uint32_t* count, ze_device_handle_t*
   return listing(2, count, devices, [](auto& device, uint32_t index) { give(&device, objects + index); });
 }
 
+ze_result_t zeDeviceCanAccessPeer(ze_device_handle_t, ze_device_handle_t, ze_bool_t* answer) {
+  return after([&] { *answer = are_peers; });
+}
+
 ze_result_t zeDriverGetApiVersion(ze_driver_handle_t, ze_api_version_t* out) {
   return after([&] { *out = static_cast<ze_api_version_t>(version); });
 }
@@ -141,14 +170,16 @@ ze_result_t zeDeviceGetCommandQueueGroupProperties(ze_device_handle_t, uint32_t*
 }
 
 ze_result_t zeContextCreate(ze_driver_handle_t, const ze_context_desc_t*, ze_context_handle_t* context) {
-  return after([&] { give(context, objects); });
+  return after([&] { give(context, new int); });
 }
 
-ze_result_t zeContextDestroy(ze_context_handle_t) { return kOk; }
+ze_result_t zeContextDestroy(ze_context_handle_t context) { return destroy<int>(context); }
 
-ze_result_t zeMemAllocDevice(ze_context_handle_t, const ze_device_mem_alloc_desc_t*, size_t bytes, size_t,
-                             ze_device_handle_t, void** address) {
-  return after([&] { *address = allocate(bytes); });
+ze_result_t zeMemAllocDevice(ze_context_handle_t context, const ze_device_mem_alloc_desc_t*, size_t bytes, size_t,
+                             ze_device_handle_t device, void** address) {
+  std::lock_guard lock(memory_mutex);
+  *address = allocate(bytes);
+  return after([&] { device_memory[static_cast<char*>(*address)] = {*address ? bytes : 0, context, device}; });
 }
 
 ze_result_t zeMemAllocHost(ze_context_handle_t, const ze_host_mem_alloc_desc_t*, size_t bytes, size_t, void** address) {
@@ -161,6 +192,8 @@ ze_result_t zeMemFree(ze_context_handle_t, void* address) {
       list->names_freed_memory |= launch.arguments[0] == reinterpret_cast<uint64_t>(address);
     }
   }
+  std::lock_guard lock(memory_mutex);
+  device_memory.erase(static_cast<char*>(address));
   return after([&] { std::free(address); });
 }
 
@@ -197,13 +230,14 @@ ze_result_t zeKernelSetArgumentValue(ze_kernel_handle_t kernel, uint32_t index, 
 ze_result_t zeKernelSetGroupSize(ze_kernel_handle_t, uint32_t, uint32_t, uint32_t) { return kOk; }
 ze_result_t zeKernelDestroy(ze_kernel_handle_t kernel) { return destroy<Launch>(kernel); }
 
-ze_result_t zeEventPoolCreate(ze_context_handle_t, const ze_event_pool_desc_t*, uint32_t, ze_device_handle_t*,
-                              ze_event_pool_handle_t* pool) {
-  return after([&] { give(pool, objects); });
+// A pool is the pattern of its events.
+ze_result_t zeEventPoolCreate(ze_context_handle_t context, const ze_event_pool_desc_t*, uint32_t count,
+                              ze_device_handle_t* devices, ze_event_pool_handle_t* pool) {
+  return after([&] { give(pool, new Signal{false, {}, context, count == 1 ? *devices : nullptr}); });
 }
 
-ze_result_t zeEventCreate(ze_event_pool_handle_t, const ze_event_desc_t*, ze_event_handle_t* event) {
-  return after([&] { give(event, new Signal); });
+ze_result_t zeEventCreate(ze_event_pool_handle_t pool, const ze_event_desc_t*, ze_event_handle_t* event) {
+  return after([&] { give(event, new Signal(as<Signal>(pool))); });
 }
 
 ze_result_t zeEventQueryKernelTimestamp(ze_event_handle_t event, ze_kernel_timestamp_result_t* out) {
@@ -214,7 +248,7 @@ ze_result_t zeFenceCreate(ze_command_queue_handle_t, const ze_fence_desc_t*, ze_
   return after([&] { give(fence, new Signal); });
 }
 
-ze_result_t zeEventPoolDestroy(ze_event_pool_handle_t) { return kOk; }
+ze_result_t zeEventPoolDestroy(ze_event_pool_handle_t pool) { return destroy<Signal>(pool); }
 ze_result_t zeEventDestroy(ze_event_handle_t event) { return destroy<Signal>(event); }
 ze_result_t zeFenceDestroy(ze_fence_handle_t fence) { return destroy<Signal>(fence); }
 ze_result_t zeEventHostReset(ze_event_handle_t event) { return reset(as<Signal>(event)); }
@@ -226,11 +260,14 @@ ze_result_t zeFenceHostSynchronize(ze_fence_handle_t fence, uint64_t timeout) {
   return await(as<Signal>(fence), timeout);
 }
 
-ze_result_t zeCommandListCreateImmediate(ze_context_handle_t, ze_device_handle_t, const ze_command_queue_desc_t* queue,
-                                         ze_command_list_handle_t* list) {
-  rule(queue->ordinal == 1, "kernels go to a compute queue");
+ze_result_t zeCommandListCreateImmediate(ze_context_handle_t context, ze_device_handle_t device,
+                                         const ze_command_queue_desc_t* queue, ze_command_list_handle_t* list) {
   const bool is_in_order = version >= ZE_API_VERSION_1_7 && queue->flags & ZE_COMMAND_QUEUE_FLAG_IN_ORDER;
-  return after([&] { give(list, new List{is_in_order, false, std::make_unique<Queue>()}); });
+  auto* made = new List{is_in_order, false, std::make_unique<Queue>()};
+  made->only_copies = queue->ordinal == 0;
+  made->context = context;
+  made->device = device;
+  return after([&] { give(list, made); });
 }
 
 ze_result_t zeCommandListCreate(ze_context_handle_t, ze_device_handle_t, const ze_command_list_desc_t* description,
@@ -255,6 +292,11 @@ ze_result_t zeCommandListAppendBarrier(ze_command_list_handle_t list, ze_event_h
 }
 
 ze_result_t zeCommandListAppendWaitOnEvents(ze_command_list_handle_t list, uint32_t, ze_event_handle_t* events) {
+  const Signal& signal = as<Signal>(*events);
+  const List& waiting = as<List>(list);
+  const bool is_for_it = !signal.only_device || signal.only_device == waiting.device;
+  rule(!waiting.immediate || (is_for_it && signal.context == waiting.context),
+       "a device waits only for events that it can see");
   return after([&] { as<List>(list).add({[] {}, true, [event = *events] { return as<Signal>(event).is_set; }}); });
 }
 
@@ -264,6 +306,8 @@ ze_result_t zeCommandListAppendEventReset(ze_command_list_handle_t list, ze_even
 
 ze_result_t zeCommandListAppendMemoryCopy(ze_command_list_handle_t list, void* target, const void* source, size_t bytes,
                                           ze_event_handle_t signal, uint32_t, ze_event_handle_t*) {
+  require_reach(as<List>(list), target);
+  require_reach(as<List>(list), source);
   return after([&] { as<List>(list).add({[=] { std::memcpy(target, source, bytes); }, false}, signal); });
 }
 
@@ -276,6 +320,7 @@ ze_result_t zeCommandListAppendMemoryFill(ze_command_list_handle_t list, void* t
 ze_result_t zeCommandListAppendLaunchKernel(ze_command_list_handle_t list, ze_kernel_handle_t kernel,
                                             const ze_group_count_t* groups, ze_event_handle_t signal, uint32_t,
                                             ze_event_handle_t*) {
+  rule(!as<List>(list).only_copies, "kernels go to a compute queue");
   --launches_until_loss;
   Launch& launch = as<List>(list).launches.emplace_back(as<Launch>(kernel));
   launch.groups = std::bit_cast<std::array<uint32_t, 3>>(*groups);

@@ -25,8 +25,7 @@ def _composite(op: Op) -> Node | Sequence[Node]:
 
 @rule(f"custom_call:{payload_format.CALL_TARGET}")
 def _kernel(op: Op) -> Sequence[Node]:
-    config = op.attribute("mhlo.backend_config") or op.attribute("backend_config")
-    payload = config["payload"].value_bytes
+    payload = op.config["payload"].value_bytes
     call = payload_format.decode(payload)
     # A polymorphic function stays a call, so that it is compiled once for all the programs that use it.
     if isinstance(call, payload_format.FunctionCall) and not call.carries_sizes and call.options == Options():
@@ -62,8 +61,3 @@ def _optimization_barrier(op: Op) -> Sequence[Node]:
 def _token(op: Op) -> Node:
     # Effects run in program order, so a token need not depend on anything.
     return op.b.empty(TOKEN, ())
-
-
-@rule("stablehlo.partition_id", "stablehlo.replica_id")
-def _device_index(op: Op) -> Node:
-    return op.b.constant(0, op.result_dtype())

@@ -29,7 +29,7 @@ def _conformed(op: Op) -> Sequence[Node]:
     return op.operands
 
 
-@rule(*(f"stablehlo.{name}" for name in _DIRECT), "composite:chlo.erf")
+@rule(*(f"stablehlo.{name}" for name in _DIRECT), "composite:chlo.erf", "mhlo.erf")
 def _direct(op: Op) -> Node:
     return op.b.apply(op.name.rpartition(".")[2], *_conformed(op), dtype=op.result_dtype())
 

@@ -9,8 +9,7 @@ from xpu_compiler.host_functions import CALLBACK, FACTORISATIONS, SPECTRA, TARGE
 
 
 def host_call(op: Op, function: str, required: Sequence[str] = ()) -> Sequence[Node]:
-    attributes = op.attribute("mhlo.backend_config") or op.attribute("backend_config") or ()
-    config = {attribute.name: attribute.attr.value for attribute in attributes}
+    config = {attribute.name: attribute.attr.value for attribute in op.config or ()}
     if missing := [name for name in required if name not in config]:
         raise CompileError(f"its backend_config lacks {', '.join(missing)}")
     types = [(op.result_dtype(index), op.result_shape(index)) for index in range(len(op.operation.results))]

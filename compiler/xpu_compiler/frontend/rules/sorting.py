@@ -37,7 +37,7 @@ def _is_greater(b: Builder, *arguments: Node) -> list[Node]:
     return [b.apply("gt", *(total_order_key(b, x) if x.dtype.is_float else x for x in arguments[:2]))]
 
 
-@rule("composite:chlo.top_k", "chlo.top_k", "custom_call:stablehlo.dynamic_top_k")
+@rule("composite:chlo.top_k", "chlo.top_k", "mhlo.topk", "custom_call:stablehlo.dynamic_top_k")
 def _top_k(op: Op) -> Sequence[Node]:
     x, *given = op.operands
     attributes = op.attribute("composite_attributes") or op.operation.attributes
@@ -49,6 +49,6 @@ def _top_k(op: Op) -> Sequence[Node]:
 @rule("custom_call:ApproxTopK", "custom_call:stablehlo.dynamic_approx_top_k")
 def _approx_top_k(op: Op) -> Sequence[Node]:
     xs = op.operands[: len(op.operation.results)]
-    axis = int(op.attribute("mhlo.backend_config")["reduction_dim"].value)
+    axis = int(op.config["reduction_dim"].value)
     comparator = op.called_function([x.dtype for x in xs for _ in range(2)])
     return _sort_along(op, comparator, xs, axis, op.result_shape()[axis])

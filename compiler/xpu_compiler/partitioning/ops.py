@@ -1,0 +1,53 @@
+"""Small helpers for editing MLIR."""
+
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from jaxlib.mlir import ir
+
+
+def ops_of(block: Any) -> list[Any]:
+    return [view.operation for view in block.operations]
+
+
+def blocks_of(op: Any) -> Iterator[Any]:
+    return (block for region in op.regions for block in region.blocks)
+
+
+def ops_within(op: Any) -> list[Any]:
+    """At any depth, each before those that it holds."""
+    return [x for block in blocks_of(op) for inner in ops_of(block) for x in (inner, *ops_within(inner))]
+
+
+def ops_named(module: Any, name: str) -> list[Any]:
+    return [op for op in ops_within(module.operation) if op.name == name]
+
+
+def attributes_of(op: Any) -> dict[str, Any]:
+    attributes = op.attributes
+    return {named.name: named.attr for named in (attributes[index] for index in range(len(attributes)))}
+
+
+def functions_of(module: Any) -> dict[str, Any]:
+    return {op.attributes["sym_name"].value: op for op in ops_of(module.body) if op.name == "func.func"}
+
+
+def create_before(
+    op: Any, name: str, types: Sequence[Any], operands: Sequence[Any], attributes: Mapping[str, Any], regions: int = 0
+) -> Any:
+    return ir.Operation.create(
+        name, list(types), list(operands), dict(attributes), regions=regions, loc=op.location, ip=ir.InsertionPoint(op)
+    ).operation
+
+
+def replace(op: Any, values: Sequence[Any]) -> None:
+    for result, value in zip(op.results, values, strict=True):
+        result.replace_all_uses_with(value)
+    op.erase()
+
+
+def bytecode_of(module: Any) -> bytes:
+    file = io.BytesIO()
+    module.operation.write_bytecode(file)
+    return file.getvalue()

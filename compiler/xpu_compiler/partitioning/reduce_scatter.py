@@ -1,0 +1,76 @@
+"""Turns an all-reduce of which each device keeps one slice into a reduce-scatter, which moves half as much."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jaxlib.mlir import ir
+
+from xpu_compiler.frontend import mlir
+from xpu_compiler.partitioning import ops
+
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "stablehlo.add": operator.add,
+    "stablehlo.subtract": operator.sub,
+    "stablehlo.multiply": operator.mul,
+    "stablehlo.divide": operator.floordiv,
+    "stablehlo.remainder": operator.mod,
+    "stablehlo.convert": operator.pos,
+    "stablehlo.reshape": operator.pos,
+}
+
+
+def _on_each_device(value: Any, count: int) -> np.ndarray | None:
+    """An integer with one element, if only the device's rank decides it and no step of it is negative or large."""
+    if not isinstance(value.owner, ir.Operation | ir.OpView) or not mlir.read_type(value.type)[0].is_integer:
+        return None
+    op = value.owner.operation
+    if op.name == "stablehlo.partition_id":
+        return np.arange(count)
+    if op.name == "stablehlo.constant":
+        return np.full(count, mlir.constant_value(op).item())
+    if op.name == "stablehlo.dynamic_slice" and len(op.operands) == 2:
+        table, index = op.operands[0].owner, _on_each_device(op.operands[1], count)
+        if index is None or getattr(table, "name", None) != "stablehlo.constant":
+            return None
+        return np.take(mlir.constant_value(table.operation), index, mode="clip").astype(np.int64)
+    operands = [_on_each_device(x, count) for x in op.operands] if op.name in _ARITHMETIC else [None]
+    if any(x is None or x.min() < 0 for x in operands):
+        return None
+    with np.errstate(all="ignore"):
+        result: np.ndarray = _ARITHMETIC[op.name](*operands)
+    return result if 0 <= result.min() <= result.max() <= mlir.read_type(value.type)[0].limits[1] else None
+
+
+def _scattered(reduction: Any, piece: Any, count: int) -> tuple[int, np.ndarray] | None:
+    """The axis, and the groups in the order of their slices."""
+    whole, part = reduction.result.type.shape, piece.result.type.shape
+    groups = np.asarray(reduction.attributes["replica_groups"])
+    cut = [axis for axis in range(len(whole)) if whole[axis] != part[axis]]
+    if len(cut) != 1 or groups.size != count or groups.min() < 0 or "use_global_device_ids" not in reduction.attributes:
+        return None
+    (axis,) = cut
+    starts = _on_each_device(piece.operands[1 + axis], count)
+    if starts is None or whole[axis] != part[axis] * groups.shape[1]:
+        return None
+    groups = np.take_along_axis(groups, np.argsort(starts[groups], axis=1), axis=1)
+    return (axis, groups) if (starts[groups] == np.arange(groups.shape[1]) * part[axis]).all() else None
+
+
+def scatter_reductions(module: Any, count: int) -> None:
+    integer = functools.partial(ir.IntegerAttr.get, ir.IntegerType.get_signless(64))
+    for reduction in ops.ops_named(module, "stablehlo.all_reduce"):
+        users = [use.owner.operation for result in reduction.results for use in result.uses]
+        if len(reduction.results) != 1 or [user.name for user in users] != ["stablehlo.dynamic_slice"]:
+            continue
+        if not (found := _scattered(reduction, users[0], count)):
+            continue
+        changes = {"scatter_dimension": integer(found[0]), "replica_groups": ir.DenseElementsAttr.get(found[1])}
+        attributes = ops.attributes_of(reduction) | changes
+        types = [users[0].result.type]
+        scatter = ops.create_before(reduction, "stablehlo.reduce_scatter", types, reduction.operands, attributes, 1)
+        reduction.regions[0].blocks[0].append_to(scatter.regions[0])
+        ops.replace(users[0], scatter.results)
+        reduction.erase()
