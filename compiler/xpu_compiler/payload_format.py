@@ -26,7 +26,7 @@ VERSION = 1
 CACHED_PAYLOADS = 256
 DEBUG_DECORATOR = "@triton.jit(debug=True)"  # on any function of a user's kernel, it turns assertions on in all
 # The composite around an inlined kernel with options, in a program for several devices. Its payload has no module.
-INLINED_KERNEL = "jax_xpu.kernel"
+INLINED_KERNEL = "jax_xpu.inlined_kernel"
 
 
 @dataclass(frozen=True)

@@ -181,7 +181,7 @@ class Graph:
 
     def _constant(self, array: Any) -> Value:
         """Stays an array on the device, so that weights are not copied into the module."""
-        array = jax.device_put(array, jax.devices("xpu")[device_list.devices().index(self._device)])
+        array = jax.device_put(array, jax.local_devices(backend="xpu")[device_list.devices().index(self._device)])
         array = jax.random.key_data(array) if _is_key(array) else array
         value = Value(array.shape, array.dtype, None, self)
         self._constants[value] = array

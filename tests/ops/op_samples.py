@@ -1,5 +1,7 @@
 """Programs that, with the tables of the tests for exports, collectives and LAPACK, use every registered op."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -123,6 +125,19 @@ TEXTS = {
           %n = stablehlo.negate %a : tensor<f32>
           stablehlo.return %n : tensor<f32> }}) {{dimensions = array<i64: 0>}} : {_UNARY}""",
         -V,
+    ),
+    "mhlo.erf": (f'%y = "mhlo.erf"(%x) : {_UNARY}', [math.erf(x) for x in V]),
+    "mhlo.topk": (
+        f'%y, %i = "mhlo.topk"(%x) {{k = {len(V)} : i64}} : ({_VECTOR}) -> ({_VECTOR}, tensor<{len(V)}xi32>)',
+        np.sort(V)[::-1],
+    ),
+    "ragged_all_to_all": (
+        f"""%zero = stablehlo.constant dense<0> : tensor<1xi32>
+          %one = stablehlo.constant dense<1> : tensor<1xi32>
+          %y = stablehlo.custom_call @ragged_all_to_all(%x, %x, %one, %one, %zero, %one)
+          {{api_version = 4 : i32, backend_config = {{replica_groups = dense<0> : tensor<1x1xi64>}}}}
+          : ({_VECTOR}, {_VECTOR}{", tensor<1xi32>" * 4}) -> {_VECTOR}""",
+        [V[1], *V[1:]],
     ),
     **{op: (_added(op), V) for op in ("partition_id", "replica_id")},
     **{

@@ -128,9 +128,9 @@ def test_a_sharded_kernel_keeps_its_options(monkeypatch):
 
     monkeypatch.setattr(loader, "load_kernels", noting)
     x = normal(8, 16)
-    kernel = jax_xpu.xpu_kernel(lambda x: jnp.sin(2 * x).sum(0) + 1, options=jax_xpu.Options(num_warps=16))
+    kernel = jax_xpu.xpu_kernel(lambda x: jnp.sin(2 * x).sum(0) + 1, options=jax_xpu.Options(num_warps=8))
     close(jax.jit(kernel)(put(x, mesh_of(), "x")), np.sin(2 * x).sum(0) + 1)
-    assert warps.count(16) >= 2 or not any(device.is_emulated for device in device_list.devices())
+    assert warps.count(8) >= 2 or not any(device.is_emulated for device in device_list.devices())
 
 
 @pytest.mark.parametrize("shapes", [None, ("b, n", "n")])
