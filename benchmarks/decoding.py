@@ -44,7 +44,7 @@ MODELS = {
 
 _TOLERANCE = 0.1  # of the logits' norm, after bf16's rounding in every layer
 _COPIED_BYTES = 256 << 20
-_ROUNDS, _ROUND_SECONDS = 3, 0.03
+_ROUNDS, _ROUND_SECONDS = 6, 0.02
 
 
 class Setting(NamedTuple):

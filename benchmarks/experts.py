@@ -22,7 +22,7 @@ EXPERTS = 64
 def _seconds(case: Case) -> float:
     peer, result = XpuPeer(OURS, jax.devices("xpu")[0]), describe(case)
     if executable := compile_for(peer, case, result):
-        run_and_time(case, result, {peer: executable}, Effort(rounds=5, seconds_per_round=0.02, sample_size=64))
+        run_and_time(case, result, {peer: executable}, Effort(rounds=60, seconds_per_round=0.01, sample_size=64))
     measured = result.peers[OURS]
     if measured.failure or not measured.seconds:
         sys.exit(f"{case.name}: {measured.failure}")

@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 from jax import lax
 
+from tests.drivers.conformance import intel_release
 from tests.fusion.kernels import launches
 from tests.fusion.quantised import BF16, FORMS, codes, grouped, scales
 from tests.reference import assert_matches_cpu, whole_numbers
 from tests.xe.emulated import array_type, assert_exact, product, program_for, slow
+from tools import xe_report
 from xpu_compiler.program import Allocate, Launch, walk
+from xpu_compiler.target import named_target
 
 DEPTH, COLUMNS = 512, 288
 
@@ -73,6 +76,15 @@ def test_products_of_one_input_share_a_launch(form):
     function, stored = layer(form)
     kernels = [launch.kernel for launch in launches(function, array_type(4, DEPTH), stored)]
     assert sum("for k_start" in kernel.source for kernel in kernels) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["int4", "int4 by output", "bf16", "bf16 by output"])
+def test_products_that_share_a_launch_keep_their_block_loads(form):
+    intel_release("newest")
+    function, stored = layer(form)
+    shared = next(x.kernel for x in launches(function, array_type(4, DEPTH), stored) if "first_2" in x.kernel.source)
+    assert not list(xe_report.faults(shared, named_target("bmg")))
 
 
 @pytest.mark.parametrize(("chip", "form"), [("generic", "int8"), slow("bmg", "int4"), slow("bmg", "bf16 by output")])

@@ -1,7 +1,7 @@
 """Writes one kernel for a group. The schedule binds variables to tiles; the writer evaluates nodes at positions."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -15,7 +15,7 @@ from xpu_compiler.codegen.job import Job
 from xpu_compiler.codegen.size_class import ALIGNMENT
 from xpu_compiler.codegen.source import Tile, TileShape, joint_shape, signature_type
 from xpu_compiler.cost import Work
-from xpu_compiler.dtypes import BOOL, F32, I8, I32, I64, SIGNED, DType
+from xpu_compiler.dtypes import BOOL, F32, I8, I32, I64, SIGNED, U32, DType
 from xpu_compiler.errors import UnsupportedError
 from xpu_compiler.graph.access import Read
 from xpu_compiler.graph.footprint import spread
@@ -117,6 +117,16 @@ class KernelWriter(IndexWriter):
         if place := (offset % count).offset:
             word = self.emit(f"{word} >> {place * bits}", word.dtype, word.shape)
         return elementwise.bitcast(self, elementwise.convert(self, word, SIGNED[bits]), node.dtype)
+
+    def in_register(self, key: Hashable, stem: str, value: int) -> Tile:
+        """A number that no compiler folds into an instruction."""
+        number = Tile(self.argument(key, stem, "u32", Scalar(value)), U32)
+        if not (self._is_in_operand and self.target.backend == "cuda"):
+            return number
+        # There Triton decodes an operand in registers only if all its sources are loads. This one is masked off.
+        anywhere = self.pointer(next(iter(self.job.buffers.values())), U32, "x")
+        corner = "tl.zeros((1, 1), tl.uint32)"
+        return self.emit(f"tl.load({anywhere} + {corner}, {corner} == {number}, {number})", U32, (1, 1))
 
     @contextmanager
     def _reading_padding(self, node: Node, offset: Index) -> Iterator[None]:

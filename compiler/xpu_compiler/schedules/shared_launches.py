@@ -1,7 +1,7 @@
 """Makes one launch of several that are independent and have static grids. Each program finds its own arguments."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 
 from xpu_compiler.kernel import Kernel, Parameter
@@ -37,10 +37,12 @@ def _entry(kernels: Sequence[Kernel], name: str, module: str, body: Sequence[str
     return replace(kernels[0], name=name, source=source, parameters=tuple(parameters))
 
 
-def _wide_kernel(kernel: Kernel, width: int) -> Kernel:
+def _wide_kernel(kernel: Kernel, width: int, common: Collection[str] = ()) -> Kernel:
+    """`common` names the parameters on which all launches agree."""
     names = [x.name for x in kernel.parameters]
-    choosing = _choose(lambda i: [f"{name} = {name}_{i}" for name in ("first", *names)], 0, width)
-    body = [*choosing, f"    {kernel.name}(program - first, {', '.join(names)})"]
+    choosing = _choose(lambda i: [f"{x} = {x}_{i}" for x in ("first", *names) if x not in common], 0, width)
+    passed = ", ".join(f"{x}_0" if x in common else x for x in names)
+    body = [*choosing, f"    {kernel.name}(program - first, {passed})"]
     return _entry([kernel] * width, f"{kernel.name}_x{width}", _as_function(kernel, kernel.name), body)
 
 
@@ -101,9 +103,11 @@ def fits(kernel: Kernel, width: int, target: Target) -> bool:
 
 
 def shared_launches(launches: Sequence[Launch], target: Target) -> Sequence[Launch]:
-    """One, if they allow it."""
+    """One, if they allow it. Triton's wide loads rely on what it knows of an argument, which a choice can lose."""
     kernel, *others = (launch.kernel for launch in launches)
-    # Triton makes block loads only where it sees that a pitch is an argument, so there each launch needs its own code.
-    if others and {*others} == {kernel} and "xe.window(" not in kernel.source and fits(kernel, len(launches), target):
-        return [merged_launch(launches, len(launches))]
+    if {*others} == {kernel} and fits(kernel, len(launches), target):
+        values = zip(kernel.parameters, *(launch.arguments for launch in launches))
+        common = {parameter.name for parameter, first, *rest in values if all(x == first for x in rest)}
+        if all(x.name in common for x in kernel.parameters if x.name.startswith("pitch")):
+            return [_joint_launch(_wide_kernel(kernel, len(launches), common), launches)]
     return [mixed] if others and (mixed := mixed_launch(launches, target)) else launches

@@ -18,7 +18,6 @@ from xpu_compiler.graph.index import Position
 from xpu_compiler.graph.kinds import role_of
 from xpu_compiler.graph.node import Node
 from xpu_compiler.graph.trace import layout_sources
-from xpu_compiler.program import Scalar
 
 _MANTISSA_BITS = 23
 _MOST_BITS = 8
@@ -112,7 +111,7 @@ class Fields:
         bias = 1 << field.width - 1 if field.is_signed else 0
         mask, marks = (1 << field.width) - 1 << first, 127 + _MANTISSA_BITS - first << _MANTISSA_BITS | bias << first
         # An instruction holds one number, so the other must be in a register.
-        held = w.argument(("marks", first, field.width, bias), "marks", "u32", Scalar(marks))
+        held = w.in_register(("marks", first, field.width, bias), "marks", marks)
         marked = elementwise.bitcast(w, w.emit(f"{word} & {mask:#x} ^ {held}", U32, word.shape), F32)
         value = w.emit(f"{marked} - {float((1 << _MANTISSA_BITS - first) + bias - int(addend))}", F32, word.shape)
         return w.emit(f"{value} + {addend - int(addend)}", F32, word.shape) if addend % 1 else value

@@ -55,8 +55,11 @@ def _vector_table(job: Job, totals: int) -> list[GemmTiles]:
     return [_G(1, n, each * lanes * warps // n, warps, 1, lanes) for n, warps in ((16, 16), (32, 16), (64, 8))]
 
 
-def _nvidia_table(rows: int, totals: int) -> list[GemmTiles]:
-    rows = min(max(rows, 16), 64 if totals <= 4 else 32)
+def _nvidia_table(job: Job, rows: int, totals: int) -> list[GemmTiles]:
+    rows, places = min(max(rows, 16), 64 if totals <= 4 else 32), len(words_of(job).depth.places)
+    if places > 1:  # with 16 columns a warp, decoding stays in its registers
+        depth = max(128 // places, _LEAST_DEPTH)
+        return [_G(rows, 64, depth, 4, 4), _G(rows, 32, depth, 2 if rows < 64 else 4, 4)]
     if totals == 1:
         return [_G(rows, 16, 256, 2, 6), _G(rows, 32, 256, 4, 5), _G(rows, 64, 128, 4, 4)]
     return [_G(rows, n, 128 if totals <= 2 else 64, 4, 4) for n in (32, 64) if n > rows or rows == 64]
@@ -86,7 +89,9 @@ def _table(job: Job) -> list[GemmTiles]:
         table = _xe_table(job, rows, totals) if on_unit else []
     else:
         table = (
-            _nvidia_table(rows, totals) if target.has_matrix_unit_for(job.group.anchors[0].operands[1].dtype) else []
+            _nvidia_table(job, rows, totals)
+            if target.has_matrix_unit_for(job.group.anchors[0].operands[1].dtype)
+            else []
         )
     if not table or (m == 1 and len(depth.places) * len(columns.places) == 1):
         table += _vector_table(job, totals)
