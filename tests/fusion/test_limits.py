@@ -1,10 +1,11 @@
 """Programs at and beyond the limits on a kernel's size."""
 
+import jax
 import jax.numpy as jnp
 import pytest
 
 from tests.fusion.kernels import launches
-from tests.reference import assert_matches_cpu, distinct, normal
+from tests.reference import assert_gives, distinct, normal, run_on_cpu
 
 ENDINGS = {
     "scan": lambda x: jnp.cumsum((-x).reshape(6, 35), 1),
@@ -58,4 +59,7 @@ def test_shuffles_give_short_kernels(form, target):
 
 @pytest.mark.parametrize("form", [x if x == "transpose" else pytest.param(x, marks=pytest.mark.slow) for x in SHUFFLES])
 def test_shuffles(device, form):
-    assert_matches_cpu(device, shuffled(form, 16), distinct((210,)))
+    function, arguments = shuffled(form, 16), [distinct((210,))]
+    with jax.disable_jit():  # XLA's own compile of them takes exponential time
+        expected = run_on_cpu(function, arguments)
+    assert_gives(device, function, arguments, expected)
