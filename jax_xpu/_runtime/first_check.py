@@ -16,10 +16,10 @@ from typing import Any
 
 from jax_xpu._runtime.features import FEATURES, with_dependants
 from jax_xpu._settings import settings
+from xpu_compiler.import_path import import_path
 from xpu_compiler.target import Rates
 from xpu_compiler.toolchain.build import toolchain_version
 from xpu_compiler.toolchain.cache import DiskCache
-from xpu_compiler.toolchain.pool import import_path
 from xpu_compiler.toolchain.progress import progress
 
 PREFIX = "trial: "  # drivers print to the same stream

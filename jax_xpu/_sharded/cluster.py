@@ -32,14 +32,20 @@ class Member(NamedTuple):
 
 @functools.cache
 def members() -> tuple[Member, ...]:
-    own, job = device_list.devices(), _jax_internals.distributed_job()
-    if job is None:
-        return tuple(Member(0, device.kind, device) for device in own)
-    _publish(f"devices/{job.process}", json.dumps([device.kind for device in own]))
+    if (job := _jax_internals.distributed_job()) is None:
+        return tuple(Member(0, device.kind, device) for device in device_list.devices())
+    own = []
+    try:
+        own = [device.kind for device in device_list.devices()]
+    finally:
+        _publish(f"devices/{job.process}", json.dumps(own))  # also if it failed, so that the others do not wait
+    kinds = [json.loads(_look_up(f"devices/{process}")) for process in range(job.process_count)]
+    if [] in kinds:
+        raise DeviceError(f"Process {kinds.index([])} could not find its xpu devices. Its own error says why.")
     return tuple(
-        Member(process, kind, own[index] if process == job.process else None)
-        for process in range(job.process_count)
-        for index, kind in enumerate(json.loads(_look_up(f"devices/{process}")))
+        Member(process, kind, device_list.devices()[index] if process == job.process else None)
+        for process, each in enumerate(kinds)
+        for index, kind in enumerate(each)
     )
 
 

@@ -20,7 +20,10 @@ def mesh_of(axis_type=AxisType.Auto, **sizes):
 
 
 def put(array, mesh, *spec):
-    return jax.device_put(array, NamedSharding(mesh, PartitionSpec(*spec)))
+    sharding = NamedSharding(mesh, PartitionSpec(*spec))
+    if sharding.is_fully_addressable:
+        return jax.device_put(array, sharding)
+    return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)  # processes may differ in size
 
 
 def on_each(function, mesh, *stacks):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from tests.sharded.meshes import bytes_received, mesh_of, normal, on_each
+from tests.sharded.meshes import bytes_received, mesh_of, normal, on_each, put
 
 
 @pytest.mark.parametrize("length", [0, 5, 300_001], ids=["empty", "gathered whole", "reduced in parts"])
@@ -98,6 +98,15 @@ def test_one_axis_of_two():
     x = np.arange(12, dtype=np.int32).reshape(4, 3)
     found = on_each(lambda x: lax.all_gather(x + 100 * lax.axis_index("y"), "x"), mesh_of(x=2, y=2), x)
     np.testing.assert_array_equal(found, [x[::2], x[1::2] + 100] * 2)
+
+
+def test_a_sum_over_two_axes_that_is_split_along_one_is_scattered_first():
+    mesh, x = mesh_of(x=2, y=2), np.arange(4 * 64, dtype=np.int32).reshape(4, 64) ** 2
+    total = jax.jit(lambda x: x.sum(0), out_shardings=jax.NamedSharding(mesh, jax.P("y")))
+    rows = put(x, mesh, ("x", "y"))
+    assert "reduce-scatter" in total.lower(rows).compile().as_text()
+    for shard in total(rows).addressable_shards:
+        np.testing.assert_array_equal(shard.data, x.sum(0)[shard.index])
 
 
 def test_in_a_loop_whose_end_the_devices_agree_on():

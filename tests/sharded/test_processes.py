@@ -32,7 +32,7 @@ def outputs_of(processes):
 
 
 def job(script, count=2, joining="", **variables):
-    """What each process prints. They end with no farewell, as some scripts leave a peer dead."""
+    """What each process prints."""
     address = free_address()
     prelude = """
         import os, time
@@ -51,6 +51,7 @@ def job(script, count=2, joining="", **variables):
     return outputs_of([start(each + script, **variables) for each in scripts])
 
 
+@pytest.mark.slow
 def test_four_devices():
     """All that the default two devices skip, and the collectives again."""
     tests = ["tests/sharded/test_collectives.py", "tests/sharded/test_memory.py"]
@@ -58,8 +59,9 @@ def test_four_devices():
     assert " passed" in output and "skipped" not in output
 
 
-def test_the_example_on_four_devices():
-    output, _ = finish(launch("-m", "examples.train_sharded", JAX_XPU_DEVICES=cpus(4)))
+@pytest.mark.parametrize("layouts", ["fsdp+tensor", pytest.param("data fsdp tensor", marks=pytest.mark.slow)])
+def test_the_example_on_four_devices(layouts):
+    output, _ = finish(launch("-m", "examples.train_sharded", "--layouts", *layouts.split(), JAX_XPU_DEVICES=cpus(4)))
     assert "On 4 devices, the losses equal those of one." in output
 
 

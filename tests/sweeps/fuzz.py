@@ -1,6 +1,7 @@
 """Runs seeded random programs on `xpu` and judges their results, or only builds them for Intel's chips."""
 
 import argparse
+import dataclasses
 import functools
 import gc
 import os
@@ -11,7 +12,7 @@ import jax
 
 from tests.reference import has_float64
 from tests.sweeps import supervisor
-from tests.sweeps.fuzz_check import build_for, run_on
+from tests.sweeps.fuzz_check import build_for, run_on, run_with_shardings
 from tests.sweeps.fuzz_programs import KINDS, generate, shrink, trace
 from xpu_compiler.target import TARGETS
 from xpu_compiler.toolchain import build
@@ -26,9 +27,16 @@ _ENVIRONMENT = {
 
 
 def _case(name):
-    """The program that `SEED[/KIND][@CHIP]` names, and its check. Without float64, a seed gives its 32-bit form."""
+    """The program that `SEED[/KIND][@CHIP]` names, and its check. Without float64, a seed gives its 32-bit form.
+
+    `@mesh` runs it on all devices, with random shardings.
+    """
     name, _, chip = name.partition("@")
     seed, _, kind = name.partition("/")
+    if chip == "mesh":
+        program = generate(int(seed), all(map(has_float64, jax.devices("xpu"))), kind)
+        program = dataclasses.replace(program, mode="plain") if program.mode == "symbolic" else program
+        return program, lambda program: run_with_shardings(program, (jax.devices("xpu"), int(seed)))
     if chip:
         return generate(int(seed), TARGETS[chip].has_fp64, kind), lambda program: build_for(program, chip)
     device = jax.devices("xpu")[0]
@@ -60,6 +68,7 @@ def case_names(options):
     for seed in range(options.first, options.first + options.count):
         name = f"{seed}/{options.kind}" if options.kind else str(seed)
         chips = {"all": _CHIPS, "in-turn": [_CHIPS[seed % len(_CHIPS)]]}.get(options.build, [options.build])
+        chips = ["mesh"] if options.sharded else chips
         yield from (f"{name}@{chip}" if chip else name for chip in chips)
 
 
@@ -78,6 +87,7 @@ def parse(arguments=None):
     parser.add_argument("--count", type=int, default=200, help="how many seeds")
     parser.add_argument("--kind", choices=KINDS, help="only programs of this kind")
     parser.add_argument("--build", choices=(*_CHIPS, "in-turn", "all"), help="run nothing; build for these chips")
+    parser.add_argument("--sharded", action="store_true", help="run each on all devices, with random shardings")
     parser.add_argument("--shrink", metavar="NAME", help="print the smallest failing form of, say, 18 or 18@bmg")
     supervisor.add_arguments(parser, "fuzz")
     if parser.parse_args(arguments).build:

@@ -12,6 +12,7 @@ import jax_xpu
 from tests.reference import run, run_on_cpu
 from tests.sweeps.fuzz_judge import Judge
 from tests.sweeps.fuzz_programs import trace
+from tests.sweeps.fuzz_shardings import run_sharded
 from tests.sweeps.supervisor import describe
 
 
@@ -88,6 +89,19 @@ def run_on(program, device):
         if cause := judge.fault(runner(arguments)):
             return "wrong", cause
     return "pass", ""
+
+
+@_verdict
+def run_with_shardings(program, where):
+    """`where` is the devices, and the seed of the shardings."""
+    try:
+        traced = trace(program)
+        ((arguments, _, judge),) = calls(program, traced)
+    except Exception as error:
+        return "invalid", describe(error)
+    donated = range(len(program.inputs)) if program.donates else ()
+    cause = judge.fault(run_sharded(traced, arguments, *where, donated))
+    return ("wrong", cause) if cause else ("pass", "")
 
 
 @_verdict

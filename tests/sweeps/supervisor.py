@@ -19,7 +19,7 @@ _CHECKS_PER_WORKER = 400  # JAX keeps every executable that it has compiled
 @dataclass(frozen=True)
 class Outcome:
     name: str
-    status: str  # pass, wrong, error, crash, hang, or invalid: JAX itself cannot run it
+    status: str  # pass, wrong, error, crash, hang, skipped, or invalid: JAX itself cannot run it
     cause: str = ""
     seconds: float = 0.0
 
@@ -80,7 +80,11 @@ def sweep(check, names, options: argparse.Namespace):
     """Runs `check(name) -> (status, cause)` for each name not yet logged. Returns the names' outcomes so far."""
     options.log.parent.mkdir(parents=True, exist_ok=True)
     outcomes = read_log(options.log)
-    settled = {"none": outcomes, "all": (), "failed": {n for n, o in outcomes.items() if o.status == "pass"}}
+    settled = {
+        "none": outcomes,
+        "all": (),
+        "failed": {n for n, o in outcomes.items() if o.status in ("pass", "skipped")},
+    }
     pending = queue.SimpleQueue()
     for name in [name for name in names if name not in settled[options.redo]] + [None] * options.jobs:
         pending.put(name)
@@ -91,7 +95,7 @@ def sweep(check, names, options: argparse.Namespace):
         with lock, options.log.open("a") as log:
             log.write(json.dumps(asdict(outcome)) + "\n")
             outcomes[outcome.name] = outcome
-            if outcome.status not in ("pass", "invalid"):
+            if outcome.status not in ("pass", "invalid", "skipped"):
                 print(f"{outcome.status}: {outcome.name}: {outcome.cause[:200]!r}", file=sys.stderr, flush=True)
 
     def feed_one_worker():

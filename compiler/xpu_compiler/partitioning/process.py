@@ -9,10 +9,10 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 from xpu_compiler.errors import CompileError
+from xpu_compiler.import_path import import_path
 from xpu_compiler.partitioning import xla_values
 from xpu_compiler.partitioning.messages import Question, Reply, Request
 
@@ -20,7 +20,6 @@ from xpu_compiler.partitioning.messages import Question, Reply, Request
 CustomRules = Mapping[str, Callable[..., Any]]
 
 _START = "import sys; sys.path[:] = sys.argv[1:]; from xpu_compiler.partitioning.worker import serve; serve()"
-_PACKAGE_ROOT = Path(__file__).resolve().parents[2]
 _MOST_QUOTED = 1500  # characters of its log
 
 
@@ -30,11 +29,11 @@ class _Process:
         self.owner = os.getpid()
         # A session of its own keeps Ctrl-C from it. XLA's flags could switch on passes, or move the dump.
         self.popen = subprocess.Popen(
-            [sys.executable, "-c", _START, *map(str, sys.path), str(_PACKAGE_ROOT)],
+            [sys.executable, "-P", "-c", _START, *import_path()],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self.log,
-            env={name: value for name, value in os.environ.items() if name != "XLA_FLAGS"},
+            env={name: value for name, value in os.environ.items() if name not in ("XLA_FLAGS", "PYTHONPATH")},
             start_new_session=True,
         )
 

@@ -1,6 +1,5 @@
 """Turns an all-reduce of which each device keeps one slice into a reduce-scatter, which moves half as much."""
 
-import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -45,7 +44,7 @@ def _on_each_device(value: Any, count: int) -> np.ndarray | None:
 
 
 def _scattered(reduction: Any, piece: Any, count: int) -> tuple[int, np.ndarray] | None:
-    """The axis, and the groups in the order of their slices."""
+    """The axis, and the devices as `[group, slice, those that keep it]`."""
     whole, part = reduction.result.type.shape, piece.result.type.shape
     groups = np.asarray(reduction.attributes["replica_groups"])
     cut = [axis for axis in range(len(whole)) if whole[axis] != part[axis]]
@@ -53,24 +52,38 @@ def _scattered(reduction: Any, piece: Any, count: int) -> tuple[int, np.ndarray]
         return None
     (axis,) = cut
     starts = _on_each_device(piece.operands[1 + axis], count)
-    if starts is None or whole[axis] != part[axis] * groups.shape[1]:
+    if starts is None or not part[axis] or whole[axis] % part[axis] or groups.shape[1] % (whole[axis] // part[axis]):
         return None
-    groups = np.take_along_axis(groups, np.argsort(starts[groups], axis=1), axis=1)
-    return (axis, groups) if (starts[groups] == np.arange(groups.shape[1]) * part[axis]).all() else None
+    firsts = np.arange(0, whole[axis], part[axis])
+    groups = np.take_along_axis(groups, np.argsort(starts[groups], axis=1, kind="stable"), axis=1)
+    groups = groups.reshape(len(groups), len(firsts), -1)
+    return (axis, groups) if (starts[groups] == firsts[:, None]).all() else None
+
+
+def _like(reduction: Any, name: str, x: Any, result_type: Any, groups: np.ndarray, **attributes: Any) -> Any:
+    """A collective with the same reducer. The last axis of `groups` runs along each."""
+    table = ir.DenseElementsAttr.get(np.ascontiguousarray(groups.reshape(-1, groups.shape[-1])))
+    attributes = ops.attributes_of(reduction) | attributes | {"replica_groups": table}
+    collective = ops.create_before(reduction, name, [result_type], [x], attributes, regions=1)
+    copy = reduction.clone(ip=ir.InsertionPoint(reduction)).operation
+    copy.regions[0].blocks[0].append_to(collective.regions[0])
+    copy.erase()
+    return collective.result
 
 
 def scatter_reductions(module: Any, count: int) -> None:
-    integer = functools.partial(ir.IntegerAttr.get, ir.IntegerType.get_signless(64))
+    """Where several devices keep the same slice, as with FSDP beside data parallelism, they then reduce that alone."""
     for reduction in ops.ops_named(module, "stablehlo.all_reduce"):
         users = [use.owner.operation for result in reduction.results for use in result.uses]
         if len(reduction.results) != 1 or [user.name for user in users] != ["stablehlo.dynamic_slice"]:
             continue
         if not (found := _scattered(reduction, users[0], count)):
             continue
-        changes = {"scatter_dimension": integer(found[0]), "replica_groups": ir.DenseElementsAttr.get(found[1])}
-        attributes = ops.attributes_of(reduction) | changes
-        types = [users[0].result.type]
-        scatter = ops.create_before(reduction, "stablehlo.reduce_scatter", types, reduction.operands, attributes, 1)
-        reduction.regions[0].blocks[0].append_to(scatter.regions[0])
-        ops.replace(users[0], scatter.results)
+        (axis, groups), part = found, users[0].result.type
+        dimension = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), axis)
+        x, across = reduction.operands[0], groups.swapaxes(1, 2)
+        x = _like(reduction, "stablehlo.reduce_scatter", x, part, across, scatter_dimension=dimension)
+        if groups.shape[2] > 1:
+            x = _like(reduction, "stablehlo.all_reduce", x, part, groups)
+        ops.replace(users[0], [x])
         reduction.erase()

@@ -15,6 +15,7 @@ import time
 from collections import deque
 from collections.abc import Generator, Sequence
 
+from xpu_compiler.import_path import import_path
 from xpu_compiler.toolchain import messages
 from xpu_compiler.toolchain.messages import Reply, Request
 
@@ -22,18 +23,9 @@ TIMEOUT_SECONDS = 600
 _MAX_WORKERS = 16  # each takes about 200 MB
 _POLL_SECONDS = 0.25
 _LOG_TAIL_BYTES = 4000
-_PACKAGE_ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 _START = "import sys; sys.path[:] = sys.argv[2:]; from xpu_compiler.toolchain.worker import serve; serve(sys.argv[1])"
 # These change the code that Triton makes, and the cache's key does not cover them.
 _TRITON_SETTINGS = ("TRITON_", "MLIR_", "LLVM_", "DISABLE_LLVM_OPT", "DISABLE_PTXAS_OPT")
-
-
-def import_path() -> list[str]:
-    """This process's, but for the user's own folders, where a script may have the name of a module."""
-    script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
-    own = {os.path.realpath(""), os.path.dirname(os.path.realpath(script)) if script else ""}
-    paths = [os.path.realpath(entry) for entry in sys.path]
-    return [*(x for x in paths if x not in own or os.path.isdir(os.path.join(x, "triton"))), _PACKAGE_ROOT]
 
 
 class _Worker:

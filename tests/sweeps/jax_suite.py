@@ -1,0 +1,119 @@
+"""Runs JAX's own test files on `xpu`, and reports pass rates and causes of failure.
+
+It needs the `tests` folder of a checkout of the installed version of JAX. JAX_XPU_DEVICES gives the devices.
+"""
+
+import argparse
+import functools
+import importlib.util
+import os
+import random
+import re
+import sys
+import unittest
+from collections import Counter, defaultdict
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from tests.sweeps import supervisor
+
+FILES = ("pjit_test", "shard_map_test", "pmap_test", "array_test")
+# As JAX's own build sets them, but for the platform. Callbacks need the CPU.
+_ENVIRONMENT = {"JAX_PLATFORMS": "xpu,cpu", "JAX_NUM_GENERATED_CASES": "10", "JAX_XPU_AUTOTUNE": "0"}
+
+
+def _flattened(suite):
+    for item in suite:
+        yield from _flattened(item) if isinstance(item, unittest.TestSuite) else [item]
+
+
+@functools.cache
+def cases(folder, file):
+    """By names such as `pmap_test.PythonPmapTest.testBasic`."""
+    from absl import flags
+
+    spec = importlib.util.spec_from_file_location(file, folder / f"{file}.py")
+    sys.modules[file] = module = importlib.util.module_from_spec(spec)
+    arguments, sys.argv = sys.argv, sys.argv[:1]  # the files read flags
+    try:
+        spec.loader.exec_module(module)
+    finally:
+        sys.argv = arguments
+    flags.FLAGS.mark_as_parsed()
+    found = _flattened(unittest.defaultTestLoader.loadTestsFromModule(module))
+    return {f"{file}.{type(case).__name__}.{case._testMethodName}": case for case in found}
+
+
+class _Result(unittest.TestResult):
+    verdict = "pass", ""
+
+    def addSkip(self, test, reason):
+        self.verdict = "skipped", reason
+
+    def addFailure(self, test, error):
+        self.verdict = "wrong", supervisor.describe(error[1])
+
+    def addError(self, test, error):
+        self.verdict = "error", supervisor.describe(error[1])
+
+    def addSubTest(self, test, subtest, error):
+        if error:
+            (self.addFailure if issubclass(error[0], AssertionError) else self.addError)(test, error)
+
+    def addUnexpectedSuccess(self, test):
+        self.verdict = "wrong", "it was expected to fail"
+
+
+def check(folder, name):
+    result = _Result()
+    unittest.TestSuite([cases(folder, name.partition(".")[0])[name]]).run(result)  # a suite sets the class up
+    return result.verdict
+
+
+def cause_of(outcome):
+    """Its first words, with the numbers left out."""
+    return re.sub(r"\d+", "N", re.sub(r"[\s|]+", " ", f"{outcome.status}: {outcome.cause}"))[:120]
+
+
+def summary(outcomes):
+    ran = [outcome for outcome in outcomes if outcome.status != "skipped"]
+    lines = ["| File | Passed | Skipped by the test |", "|---|---|---|"]
+    for file in [*sorted({outcome.name.partition(".")[0] for outcome in outcomes}), ""]:
+        counts = Counter(outcome.status for outcome in outcomes if outcome.name.startswith(file))
+        total = counts.total() - counts["skipped"]
+        rate = f"{counts['pass']} of {total} ({counts['pass'] / max(total, 1):.1%})"
+        lines.append(f"| {file or 'all'} | {rate} | {counts['skipped']} |")
+    failures = defaultdict(list)
+    for outcome in ran:
+        if outcome.status != "pass":
+            failures[cause_of(outcome)].append(outcome.name)
+    for cause, names in sorted(failures.items(), key=lambda item: -len(item[1])):
+        lines += ["", f"{len(names)} × {cause}", *(f"- `{name}`" for name in names)]
+    return "\n".join(lines)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.sweeps.jax_suite", description=__doc__)
+    parser.add_argument("folder", type=Path, help="JAX's `tests` folder")
+    parser.add_argument("--files", nargs="+", default=FILES)
+    parser.add_argument("--match", default="*", help="only cases of this name, with * as a wildcard")
+    parser.add_argument("--sample", type=int, help="run this many")
+    parser.add_argument("--seed", type=int, default=0, help="of the order, so that a run that is cut short is a sample")
+    supervisor.add_arguments(parser, "jax_suite")
+    options = parser.parse_args()
+    for name, value in _ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    if missing := [file for file in options.files if not (options.folder / f"{file}.py").is_file()]:
+        parser.error(f"{options.folder} has no {missing[0]}.py")
+    names = [name for file in options.files for name in cases(options.folder, file) if fnmatchcase(name, options.match)]
+    random.Random(options.seed).shuffle(names)
+
+    outcomes = supervisor.sweep(functools.partial(check, options.folder), names[: options.sample], options)
+    text = f"{summary(outcomes)}\n\n{len(names) - len(outcomes)} of {len(names)} cases have not run.\n"
+    options.log.with_suffix(".md").write_text(text, encoding="utf-8")
+    print(text)
+    return int(any(outcome.status not in ("pass", "skipped") for outcome in outcomes))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
