@@ -46,15 +46,15 @@ from xpu_compiler.planning.payloads import payload_program
 from xpu_compiler.planning.planner import Planner
 from xpu_compiler.planning.printing import steps_text
 from xpu_compiler.program import ArrayType, Command, Program
-from xpu_compiler.schedules.lanes.launches import LOOP_WORKLOAD
-from xpu_compiler.schedules.table import SCHEDULES, fewest_lanes
+from xpu_compiler.schedules.lanes.launches import LOOP_WORKLOAD, warp_widths
+from xpu_compiler.schedules.table import SCHEDULES
 from xpu_compiler.target import Target
 
 _NO_OPTIONS = Options()
 
 
 def _passes(
-    target: Target, symbols: Symbols, lane_count: int | None
+    target: Target, symbols: Symbols, widths: Sequence[int]
 ) -> Iterator[tuple[str, Callable[[Region], Region]]]:
     def by_rule(rule_for: Callable[[Region], Rule | None]) -> Callable[[Region], Region]:
         return functools.partial(rewrite, symbols=symbols, rule_for=rule_for)
@@ -71,8 +71,8 @@ def _passes(
         yield "chunking scores", functools.partial(chunk_scores, symbols=symbols, target=target)
     yield "lowering small types", by_rule(lower_small_types)
     yield "packing small types", functools.partial(pack_small_types, symbols=symbols)
-    if lane_count:
-        yield "joining in lanes", functools.partial(join_in_lanes, symbols=symbols, target=target, width=lane_count)
+    if widths:
+        yield "joining in lanes", functools.partial(join_in_lanes, symbols=symbols, target=target, widths=widths)
     yield "leaving trips unchecked", by_rule(functools.partial(leave_trips_unchecked, target=target))
     yield "hoisting products from scans", by_rule(functools.partial(hoist_scan_products, target=target))
     if ("attention", target.family) in SCHEDULES:
@@ -152,9 +152,8 @@ def _compile(
         _check_float64(imported.region, target)
     bound_symbols = sizes.symbols_in(size for _, shape in imported.parameter_types for size in shape)
     region, checks = _hoist_checks(_verified(imported.region, "importing"), bound_symbols)
-    lane_count = (options.threads_per_warp if target.family == "gpu" else None) or fewest_lanes(target)
     has_failed = any(kernel.workload == LOOP_WORKLOAD for kernel in unbuildable)
-    for stage, run_pass in _passes(target, imported.symbols, None if has_failed else lane_count):
+    for stage, run_pass in _passes(target, imported.symbols, () if has_failed else warp_widths(target, options)):
         region = _verified(run_pass(region), stage)
 
     planner = Planner(target, options, imported.symbols, len(region.parameters), imported.donated, compile_module)

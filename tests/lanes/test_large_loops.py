@@ -40,7 +40,7 @@ def relaxed(x, limit):
     return lax.while_loop(lambda state: state[1] < limit, step, (x, 0))
 
 
-@pytest.mark.parametrize("function", [until_large, relaxed])
+@pytest.mark.parametrize("function", [pytest.param(until_large, marks=pytest.mark.slow), relaxed])
 def test_trips_past_the_end_change_nothing(device, function):
     x = whole_numbers((1000,), "int32")
     outer, inner = loops_of(function, x, np.int32(0))
@@ -108,10 +108,8 @@ def test_a_recurrent_step_has_only_the_product_that_the_next_waits_for(layer, re
         assert len(workloads_in(loop)) <= 3
 
 
-@pytest.mark.parametrize(
-    ("layer", "reverse"),
-    [(recurrent, False), *(pytest.param(x, True, marks=pytest.mark.slow) for x in (recurrent, recurrent_on_columns))],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("layer", "reverse"), [(recurrent, False), (recurrent, True), (recurrent_on_columns, True)])
 def test_a_recurrent_layer_and_its_gradients(device, layer, reverse):
     assert_matches_cpu(device, trained(layer, reverse), *recurrent_arguments(), signed_zeros=False)
 

@@ -99,8 +99,10 @@ LOOPS = {
     "draws": (draws, integers(21)),
     "searched": (searched, np.sort(integers(100)), integers(333, seed=1)),
 }
-_QUICK = ("stacked_batch", "nested", "read_back_batch", "long_sums")
-CASES = [pytest.param(name, marks=() if name in _QUICK else pytest.mark.slow) for name in LOOPS]
+
+
+def cases(*quick):
+    return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in LOOPS]
 
 
 @pytest.mark.parametrize("target", ["bmg", "cpu"])
@@ -111,12 +113,12 @@ def test_is_one_kernel(name, target):
     assert len(found) <= 5, found
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", cases("stacked_batch", "read_back_batch"))
 def test_values(device, name):
     assert_matches_cpu(device, *LOOPS[name])
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", cases("long_sums"))
 def test_a_slice_may_end_after_any_trip(device, name, monkeypatch):
     function, *arguments = LOOPS[name]
     monkeypatch.setattr(timing, "fuel_for", lambda *_: 0)
@@ -153,6 +155,24 @@ def test_lanes_that_work_as_a_team(device, function, xs, monkeypatch):
     assert_matches_cpu(device, lambda xs: function(xs), xs)
 
 
+def walks(seeds, xs):
+    def walk(key):
+        def step(state, pair):
+            return (state + jax.random.bits(pair[0], (2,)) + pair[1].astype(jnp.uint32)) >> 1, state
+
+        return lax.scan(step, key, (jax.random.split(key, len(xs)), xs))
+
+    return jax.vmap(walk)(jax.vmap(jax.random.PRNGKey)(seeds))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("batch", [1, 19])
+def test_draws_are_made_for_all_trips_at_once(device, batch):
+    arguments = integers(batch), integers(900)
+    assert "loop_while_ahead" in [x.kernel.name for x in launches(walks, *arguments)]
+    assert_matches_cpu(device, walks, *arguments)
+
+
 def test_a_long_loop_runs_in_slices(device):
     def count(n):
         return lax.fori_loop(0, n, lambda i, x: x * 1664525 + i, 1)
@@ -178,6 +198,7 @@ def test_arguments_are_not_overwritten(device):
     np.testing.assert_array_equal(table, np.arange(50))
 
 
+@pytest.mark.slow
 def test_lanes_that_meet_are_not_parted(device):
     def step(i, x):
         return jnp.roll(x, 1) + x.sum() % 3
@@ -192,6 +213,7 @@ def test_a_large_state_is_left_to_ordinary_kernels():
     assert "loop" not in workloads(recurrent, normal((256, 256)), normal((20, 64, 256)))
 
 
+@pytest.mark.slow
 def test_one_export_serves_any_batch_and_length(device):
     types = jax.export.symbolic_args_specs([integers(1, 1)], ["b, n"])
     compiled = jax_xpu.compile(jax.export.export(jax.jit(jax.vmap(stacked)), platforms=["xpu"])(*types))

@@ -60,6 +60,30 @@ def test_lu(device_for, shape, dtype):
 
 
 @slow
+@pytest.mark.parametrize(("size", "dtype"), [(9, "float32"), (16, "float32"), (13, "float64")])
+def test_many_small_matrices(device_for, size, dtype):
+    """These take a lane or a team each."""
+    a, device = gaussian((1027, size, size), dtype), device_for(dtype)
+    a[0, :, [3, 7]], a[1] = 0, 1
+    ours, theirs = on_both(device, lax.linalg.lu, a)
+    assert_as_good_as_lapack(lu_errors, a, ours, theirs)
+    np.testing.assert_array_equal(ours[1][:2], theirs[1][:2])
+
+    def inverse(a):
+        return [
+            jax.scipy.linalg.cho_solve(
+                (jnp.linalg.cholesky(a), True), jnp.broadcast_to(jnp.eye(size, dtype=dtype), a.shape)
+            )
+        ]
+
+    def errors(a, x):
+        return {"residual": distance(a @ x, np.broadcast_to(np.eye(size), a.shape))}
+
+    a = positive_definite(a.shape, dtype)
+    assert_as_good_as_lapack(errors, a, *on_both(device, inverse, a))
+
+
+@slow
 def test_lu_of_singular_matrices_and_of_ties(device):
     a = gaussian((2, 37, 37), "float32")
     a[0, :, [3, 20]], a[1] = 0, 1

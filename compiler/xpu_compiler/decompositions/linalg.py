@@ -5,18 +5,21 @@ the QR of a very tall one, since each step of that loop can use the whole chip.
 """
 
 import math
+from collections.abc import Sequence
 
 from xpu_compiler import sizes
 from xpu_compiler.decompositions import blocked
-from xpu_compiler.decompositions.arrays import repeat
+from xpu_compiler.decompositions.arrays import repeat, take_along
 from xpu_compiler.dtypes import I32, SIGNED, DType
 from xpu_compiler.graph.builder import Builder
+from xpu_compiler.graph.expression import Expression
 from xpu_compiler.graph.node import Node, follows
 from xpu_compiler.graph.scalar_functions import conjugate, join_complex, part_type, split_complex
 from xpu_compiler.host_functions import TINY_SIDE
 from xpu_compiler.sizes import Shape, Size
 
 _TINY_HEIGHT = 64
+_SMALL_SIDE, _LARGE_BATCH = 16, 1024  # so many real matrices of up to that side count as tiny too
 _MOST_PANEL_HEIGHT = 1 << 14  # for one work-group
 _PANEL = 128
 _MOST_BLOCKED_COLUMNS = 1024  # beyond this, halves are joined by deep products
@@ -76,13 +79,18 @@ def _is_tiny(size: Size, limit: int = TINY_SIDE) -> bool:
     return isinstance(size, int) and size <= limit
 
 
+def _is_tiny_square(a: Node) -> bool:
+    are_many = a.dtype.is_float and sizes.bounds(sizes.product(a.shape[:-2]))[0] >= _LARGE_BATCH
+    return _is_tiny(a.shape[-1], _SMALL_SIDE if are_many else TINY_SIDE)
+
+
 def _split_point(size: Size) -> int | None:
     return -(-size // (2 * _PANEL)) * _PANEL if isinstance(size, int) and size > _PANEL else None
 
 
 def solve_lower(b: Builder, a: Node, rhs: Node, *, unit_diagonal: bool = False) -> Node:
     """`x` with `tril(a) @ x == rhs`."""
-    if not _is_tiny(a.shape[-1]):
+    if not _is_tiny_square(a):
         return blocked.solve_adjoint(b, adjoint(b, a), rhs, unit_diagonal)
 
     def substitute(b: Builder, j: Size, x: Node, a: Node, rhs: Node) -> list[Node]:
@@ -103,7 +111,7 @@ def solve_upper(b: Builder, a: Node, rhs: Node, *, unit_diagonal: bool = False) 
 
 
 def _cholesky(b: Builder, a: Node) -> Node:
-    if not _is_tiny(a.shape[-1]):
+    if not _is_tiny_square(a):
         factor = transpose(b, blocked.cholesky_upper(b, transpose(b, a)))
         return b.apply("select", _row_is(b, "ge", a.shape), factor, 0)
 
@@ -128,6 +136,47 @@ def cholesky(b: Builder, a: Node) -> Node:
     diagonal = split_complex(b, [b.view(factor, a.shape[:-1], maps)])[0]
     definite = _spread(b, b.reduce("and", b.apply("gt", diagonal, 0), [batch_rank]), a.shape)
     return b.apply("select", definite, factor, complex(math.nan, math.nan) if a.dtype.kind == "complex" else math.nan)
+
+
+def _eliminate_column(b: Builder, j: Size, a: Node, pivots: Node, order: Node) -> list[Node]:
+    """One step of LU. It is written for all columns alike, so that it also suits a lane for each."""
+    down, last, shape = a.rank - 2, a.shape[-2] - 1, a.shape
+    row, column = (Expression(b, b.iota(shape, axis)) for axis in (down, down + 1))
+    step = Expression(b, b.fill(b.size(j), shape))
+
+    def along_columns(kind: str, x: Expression) -> Expression:
+        return Expression(b, b.broadcast(b.reduce(kind, x.node, [down]), shape, [*range(down), down + 1]))
+
+    def from_column(x: Expression) -> Expression:
+        return Expression(b, _spread(b, _columns(b, x.node, j, 1), shape))
+
+    size = abs(Expression(b, a)).replace(row < step, -1)
+    is_largest = size.equals(along_columns("maximum", size)) | size.is_nan()
+    chosen = from_column(along_columns("minimum", row.replace(~is_largest | (row < step), sizes.typical(last))))
+
+    def exchanged(x: Node) -> Node:
+        own, place = Expression(b, b.iota(x.shape, down)), Expression(b, _columns(b, chosen.node, 0, x.shape[-1]))
+        this, other = _spread(b, _rows(b, x, j, 1), x.shape), take_along(b, x, _rows(b, place.node, 0, 1), down)
+        moved = b.apply("select", (own.equals(place) & Expression(b, _row_is(b, "gt", x.shape, j))).node, this, x)
+        return b.apply("select", _row_is(b, "eq", x.shape, j), _spread(b, other, x.shape), moved)
+
+    x = Expression(b, exchanged(a))
+    top = Expression(b, _spread(b, _rows(b, x.node, j, 1), shape))
+    factor = from_column(x / top.replace(top.equals(0), 1))
+    below = x.replace(column.equals(step), factor).replace(column > step, x - factor * top)
+    pivot = b.slice(chosen.node, (0,) * a.rank, (*shape[:-2], 1, 1))
+    return [x.replace(row > step, below).node, _put(b, pivots, pivot, j, 0), exchanged(order)]
+
+
+def lu(b: Builder, a: Node) -> Sequence[Node]:
+    """Both factors in one matrix, the row that each step exchanges its own with, and the order of the rows."""
+    if a.shape[-2] != a.shape[-1] or not a.dtype.is_float or not _is_tiny_square(a):
+        return blocked.lu(b, a)
+    shape = (*a.shape[:-1], 1)
+    packed, *columns = repeat(
+        b, a.shape[-1], [a, b.constant(0, I32, shape), b.iota(shape, a.rank - 2)], _eliminate_column
+    )
+    return [packed, *(b.reshape(x, a.shape[:-1]) for x in columns)]
 
 
 def _reflect_column(b: Builder, j: Size, a: Node, taus: Node) -> list[Node]:

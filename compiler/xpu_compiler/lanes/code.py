@@ -1,6 +1,7 @@
 """Builds a lane program's values: shares equal ones, folds what is known, and puts each in its block."""
 
 import functools
+import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -37,7 +38,7 @@ def deepest(blocks: Iterable[Block]) -> Block:
 
 
 class Code:
-    def __init__(self, index_type: DType, most_values: int) -> None:
+    def __init__(self, index_type: DType, most_values: float = math.inf) -> None:
         self.index_type = index_type
         self.root = self.floor = Block()  # no new value goes further out than `floor`
         self.symbols: dict[int, Value | int] = {}  # those that the program itself sets
@@ -234,11 +235,12 @@ class Code:
         enters: Value,
         continues: Value | None,
         trips: "Size | None",
+        is_counted: bool = False,
     ) -> list[Value]:
         """Ends a loop, given each variable with its first and its next value. Returns their last values."""
         assert body.parent is not None
         complete = [Carried(x, y, z, Value("result", (), x.dtype, body.parent, x.varies)) for x, y, z in carried]
-        loop = Loop(body, complete, enters, continues, trips)
+        loop = Loop(body, complete, enters, continues, trips, is_counted)
         mixes_lanes = any(x.varies > each.variable.varies for each in complete for x in (each.first, each.next))
         if mixes_lanes or enters.varies or (continues and continues.varies):
             raise Unsuitable("what all lanes share depends on one of them")

@@ -76,6 +76,7 @@ class Loop:
     enters: Value
     continues: Value | None
     trips: "Size | None"  # at most, if the host knows
+    is_counted: bool = False  # the last of `carried` is the trip's number, and alone decides whether it continues
 
     @property
     def operands(self) -> list[Value]:

@@ -263,7 +263,7 @@ class _Runner:
             nexts = self._flat(node.values, outputs, inits)
             again = continues(variables, nexts)
         self._require_unchanged(before, inits)
-        results = code.close(body, [*zip(variables, firsts, nexts), *counting], enters, again, trips)
+        results = code.close(body, [*zip(variables, firsts, nexts), *counting], enters, again, trips, bool(counting))
         return self._arrays(node.values, results, inits)
 
     def _repeat(self, node: Node, operands: Sequence[Array]) -> Sequence[Array]:

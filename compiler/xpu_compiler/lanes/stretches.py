@@ -1,7 +1,7 @@
 """Chooses the nodes that become one lane program: a loop, or a run of work on a batch of small matrices."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from xpu_compiler import sizes
@@ -13,7 +13,7 @@ from xpu_compiler.graph.node import Node, Region, all_nodes, regions_of, typical
 from xpu_compiler.lanes import state, timing
 from xpu_compiler.lanes.arrays import MOST_ELEMENTS
 from xpu_compiler.lanes.axes import Axes, Axis, extent_of
-from xpu_compiler.lanes.program import FREE, SPARE_ARGUMENTS, Unsuitable, walk
+from xpu_compiler.lanes.program import FREE, Unsuitable, walk
 from xpu_compiler.lanes.scalarise import Scalarised, Stretch, is_unrolled, scalarise
 from xpu_compiler.target import Target
 
@@ -25,7 +25,7 @@ _LEAST_BATCH = 256  # of small products
 _TEAM_SLOWDOWN = 1.5  # its steps wait for each other, where one lane's would overlap
 _MOST_SEARCHED = 2000
 _MOST_LEADING = 24
-_COSTLY_LENGTH = 1000  # steps that take seconds to build, so that the kernel must be twice as fast to be worth it
+_COSTLY_LENGTH = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +60,10 @@ def is_seed(node: Node) -> bool:
     return (node.op in _LOOPS and bool(node.values)) or _is_small_product(node)
 
 
+def _length(result: Scalarised) -> int:
+    return sum(1 for _ in walk(result.program.root.steps))
+
+
 def _has_lane_form(node: Node) -> bool:
     nodes = [node, *(x for region in regions_of(node) for x in all_nodes(region))]
     return all(x.op in _IN_LANES or role_of(x) not in ("anchor", "opaque", "product") for x in nodes)
@@ -68,9 +72,9 @@ def _has_lane_form(node: Node) -> bool:
 class Finder:
     """Finds the lane programs of one region."""
 
-    def __init__(self, region: Region, target: Target, width: int) -> None:
+    def __init__(self, region: Region, target: Target, widths: Sequence[int]) -> None:
         self._users, self._outputs = users_of(region.nodes()), set(region.outputs)
-        self._target, self._width, self._sides = target, width, product_sides(region)
+        self._target, self._widths, self._sides = target, widths, product_sides(region)
         self._taken: set[Node] = set()  # what the programs so far compute
 
     def join(self, seed: Node, later: Sequence[Step]) -> Joined | None:
@@ -78,34 +82,34 @@ class Finder:
         for stretch in self._proposals(seed, later) if _has_lane_form(seed) else ():
             if (result := self._fastest(stretch)) is None:
                 continue
-            time = self._time_of(result) * (1 + sum(1 for _ in walk(result.program.root.steps)) / _COSTLY_LENGTH)
-            if seed.op == "dot" or time < timing.ordinary_time(stretch.members, self._target):
+            if seed.op == "dot" or self._price_of(result) < timing.ordinary_time(stretch.members, self._target):
                 members = [x for x in stretch.members if x.op != "view" or x in result.outputs]
                 self._taken.update(x for node in members for x in node.values)
                 return Joined(members, result)
         return None
 
-    def _time_of(self, result: Scalarised) -> int:
-        return sizes.typical(timing.time_of(result.program, self._target))
+    def _price_of(self, result: Scalarised) -> float:
+        """Its time, and more for a long one, which takes seconds to build."""
+        return sizes.typical(timing.time_of(result.program, self._target)) * (1 + _length(result) / _COSTLY_LENGTH)
 
     def _attempt(self, stretch: Stretch) -> Scalarised | None:
         try:
-            result = scalarise(stretch, self._width)
+            result = scalarise(stretch, max(self._widths[0], stretch.team))
         except Unsuitable:
             return None
-        fits = 8 * (result.program.argument_count() + SPARE_ARGUMENTS) <= self._target.max_argument_bytes
-        return result if fits else None
+        return result if timing.fits_arguments(result.program, self._target) else None
 
     def _fastest(self, stretch: Stretch) -> Scalarised | None:
         """With a lane for each element of the batch, or a team."""
         alone, target = self._attempt(stretch), self._target
-        if alone and not timing.spills(alone.program, target) and not timing.leaves_idle(alone.program, target):
+        fits = alone is not None and not timing.spills(alone.program, target)
+        if alone and fits and _length(alone) < _COSTLY_LENGTH and not timing.leaves_idle(alone.program, target):
             return alone
-        team = _team_for(stretch, self._width)
-        together = self._attempt(stretch._replace(team=team)) if team > 1 else None
-        if alone and together and self._time_of(alone) < _TEAM_SLOWDOWN * self._time_of(together):
-            return alone
-        return together or alone
+        teams = (self._attempt(stretch._replace(team=x)) for x in _teams_for(stretch, self._widths[-1]))
+        together = min(filter(None, teams), key=self._price_of, default=None)
+        if not alone or not together or (not fits and not timing.spills(together.program, target)):
+            return together or alone
+        return alone if self._price_of(alone) < _TEAM_SLOWDOWN * self._price_of(together) else together
 
     def _proposals(self, seed: Node, later: Sequence[Step]) -> Iterator[Stretch]:
         """The most ambitious first."""
@@ -180,11 +184,15 @@ def _with(axes: Axes, node: Node, long: Sequence[Axis]) -> Axes | None:
     return None if node.op == "dot" and sizes.bounds(dot_extents(node)[3])[1] > MOST_ELEMENTS else wider
 
 
-def _team_for(stretch: Stretch, width: int) -> int:
-    """The fewest lanes that take the longest axis of the state that a warp can."""
+def _teams_for(stretch: Stretch, width: int) -> set[int]:
+    """The fewest lanes that take the longest axis that a warp can: of the state, and of all that is made from it."""
     seed, axes, batch = stretch.members[0], stretch.axes, stretch.batch
+
+    def team(arrays: Iterable[Node]) -> int:
+        lengths = [size for x in arrays for size, number in zip(x.shape, axes.layout(x, batch)) if number is None]
+        longest = max((size for size in lengths if isinstance(size, int) and size <= width), default=1)
+        return 1 << max(longest - 1, 0).bit_length()
+
     written = state.only_written(seed) if seed.op in _LOOPS else ()
-    arrays = [x for number, x in enumerate(seed.values) if number not in written] or seed.values
-    lengths = [size for x in arrays for size, number in zip(x.shape, axes.layout(x, batch)) if number is None]
-    longest = max((size for size in lengths if isinstance(size, int) and size <= width), default=1)
-    return 1 << max(longest - 1, 0).bit_length()
+    held = [x for number, x in enumerate(seed.values) if number not in written] or seed.values
+    return {team(held), team(x for x in axes.tracked if x.op in ("dot", "reduce"))} - {1}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from xpu_compiler import cost, sizes
 from xpu_compiler.graph.kinds import KINDS, cost_of, role_of
 from xpu_compiler.graph.node import Node, regions_of, typical_count
-from xpu_compiler.lanes.program import FREE, LaneProgram, Loop, Step, Store, held_bytes, walk
+from xpu_compiler.lanes.program import FREE, SPARE_ARGUMENTS, LaneProgram, Loop, Step, Store, held_bytes, walk
 from xpu_compiler.sizes import Size
 from xpu_compiler.target import Target
 
@@ -13,7 +13,7 @@ ASSUMED_TRIPS = 16  # of a loop that data ends
 _LAUNCHES_IN_A_WAIT = 4
 _ACCESS_COST = 2
 _EXCHANGE_COST = 4
-_LANE_BYTES = 800  # of a GPU's registers, without those for addresses and for the steps of a function
+_LANE_BYTES = 960  # of a GPU's registers, without those for addresses and for the steps of a function
 _SPILLING_SLOWDOWN = 4
 _WAITING_COST = 32  # of an access, where it is safer to overrate it
 _SLICE_NS = 20_000_000  # far below what makes a driver reset the GPU, and far above a launch
@@ -52,9 +52,14 @@ def steps_of(work: Size, target: Target) -> Size:
     return work * round(1000 * target.rates.instruction_ns) // max(round(1000 * target.rates.latency_ns), 1)
 
 
+def fits_arguments(program: LaneProgram, target: Target, more: int = 0) -> bool:
+    return 8 * (program.argument_count() + SPARE_ARGUMENTS + more) <= target.max_argument_bytes
+
+
 def spills(program: LaneProgram, target: Target) -> bool:
     """Most likely. A CPU always does, at little cost."""
-    return target.family == "gpu" and held_bytes(program.root.steps) > _LANE_BYTES
+    share = program.width // min(target.sub_group_sizes)  # of a thread's registers
+    return target.family == "gpu" and held_bytes(program.root.steps) * share > _LANE_BYTES
 
 
 def leaves_idle(program: LaneProgram, target: Target) -> bool:

@@ -6,6 +6,8 @@ from xpu_compiler.graph.builder import Builder, Symbols
 from xpu_compiler.graph.kinds import role_of
 from xpu_compiler.graph.node import Node, Region, all_nodes
 from xpu_compiler.graph.rewrite import map_regions, remake
+from xpu_compiler.lanes import ahead, timing
+from xpu_compiler.lanes.scalarise import Scalarised
 from xpu_compiler.lanes.stretches import Finder, Joined, Step, is_seed
 from xpu_compiler.target import Target
 
@@ -25,8 +27,8 @@ def _with_joined(steps: Sequence[Step], joined: Joined) -> list[Step]:
     return [*before, joined, *after, *steps[end:]]
 
 
-def _steps(region: Region, target: Target, width: int) -> list[Step]:
-    finder, number = Finder(region, target, width), 0
+def _steps(region: Region, target: Target, widths: Sequence[int]) -> list[Step]:
+    finder, number = Finder(region, target, widths), 0
     steps: list[Step] = [node for node in region.nodes() if node.op not in ("parameter", "result")]
     while number < len(steps):
         step = steps[number]
@@ -37,23 +39,32 @@ def _steps(region: Region, target: Target, width: int) -> list[Step]:
     return steps
 
 
-def join_in_lanes(region: Region, symbols: Symbols, target: Target, width: int) -> Region:
-    """Outer loops are tried first. `width` is the number of lanes in a warp."""
+def _lane_nodes(b: Builder, scalarised: Scalarised, operands: Sequence[Node], target: Target) -> Sequence[Node]:
+    program, outputs, targets, _ = scalarised
+    if first := ahead.split_off_stateless(program, target):
+        types = [(dtype, (first.lanes or 1,)) for dtype in first.dtypes[: first.written_count]]
+        operands = [*operands, *b.add_tuple("lanes", operands[len(targets) :], types, program=first, in_place=0)]
+    if target.rates.latency_ns and timing.leaves_idle(program, target):
+        ahead.load_a_trip_ahead(program)
+    return b.add_tuple("lanes", operands, [(x.dtype, x.shape) for x in outputs], program=program, in_place=len(targets))
+
+
+def join_in_lanes(region: Region, symbols: Symbols, target: Target, widths: Sequence[int]) -> Region:
+    """Outer loops are tried first. `widths` are the numbers of lanes that a warp may have, rising."""
     if not any(map(is_seed, all_nodes(region))):
         return region
     b = Builder(symbols)
     rebuilt = {x: b.parameter(x.dtype, x.shape) for x in region.parameters}
-    for step in _steps(region, target, width):
+    for step in _steps(region, target, widths):
         if not all(x in rebuilt for x in step.operands):
             continue  # a view that only a lane program read
         operands = [rebuilt[x] for x in step.operands]
         if isinstance(step, Joined):
-            b.origin, (program, outputs, targets, _) = step.members[0].origin, step.scalarised
-            types = [(x.dtype, x.shape) for x in outputs]
-            values: Sequence[Node] = b.add_tuple("lanes", operands, types, program=program, in_place=len(targets))
+            b.origin = step.members[0].origin
+            values = _lane_nodes(b, step.scalarised, operands, target)
         else:
             b.origin, is_control = step.origin, role_of(step) == "opaque"
-            inner = map_regions(step, lambda x: join_in_lanes(x, symbols, target, width)) if is_control else {}
+            inner = map_regions(step, lambda x: join_in_lanes(x, symbols, target, widths)) if is_control else {}
             values = remake(b, step, operands, **inner)
         rebuilt.update(zip(step.values, values, strict=True))
     return b.finish([rebuilt[x] for x in region.outputs])

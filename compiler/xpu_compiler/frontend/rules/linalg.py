@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from jaxlib.mlir.dialects import stablehlo
 
 from xpu_compiler import sizes
-from xpu_compiler.decompositions import blocked, linalg
+from xpu_compiler.decompositions import linalg
 from xpu_compiler.dtypes import arithmetic_type
 from xpu_compiler.errors import CompileError
 from xpu_compiler.frontend.op import Op, rule
@@ -49,7 +49,7 @@ def _triangular_solve(op: Op) -> Node:
 
 @rule(f"custom_call:{LU_TARGET}")
 def _lu(op: Op) -> Sequence[Node]:
-    packed, pivots, order = blocked.lu(op.b, _widened(op, op.operands[0]))
+    packed, pivots, order = linalg.lu(op.b, _widened(op, op.operands[0]))
     return op.b.convert(packed, op.result_dtype()), pivots, order
 
 

@@ -13,6 +13,7 @@ from xpu_compiler.launch_limits import most_warps
 from xpu_compiler.program import Allocate, Assign, Command, Fill, Launch, LaunchNote, ReadSize, Release, While
 from xpu_compiler.schedules.lanes.slices import SlicedWriter
 from xpu_compiler.schedules.lanes.writer import LaneWriter
+from xpu_compiler.schedules.table import fewest_lanes
 from xpu_compiler.sizes import Size
 from xpu_compiler.target import Target
 
@@ -33,6 +34,13 @@ class LaneJob:
     @property
     def programs(self) -> Size:
         return sizes.ceildiv(self.program.lanes or 1, self.program.width)
+
+
+def warp_widths(target: Target, options: Options) -> Sequence[int]:
+    """That a lane program may have. It takes the first, unless a team needs more."""
+    if target.family == "cpu":
+        return (fewest_lanes(target),)
+    return (options.threads_per_warp,) if options.threads_per_warp else sorted(target.sub_group_sizes)
 
 
 def _launch(job: LaneJob, w: LaneWriter) -> Launch:

@@ -93,6 +93,8 @@ class SlicedWriter(LaneWriter):
         if shelf not in self._shelves:
             self._shelves[shelf] = self._new_buffer()
         copy = f"{self.number}.to(tl.int64) * 2 + (({self._slice} + {turn}) & 1)"
+        # Always 0. Without it, the address of every slot is computed ahead of the loops, and holds registers.
+        copy += f" + ({self._fuel} == {I32.limits[0] + 1}).to(tl.int64)"
         offset = self.emit(f"({copy}) * {self.size('slots', 0, I32, ('slots', shelf))}", I64)
         start = self.moved(self.pointer(self._shelves[shelf], shelf[0], "saved", shelf), offset)
         return self.moved(start, self.place) if shelf[1] else start
