@@ -18,6 +18,7 @@ from xpu_compiler.graph.simplify import is_constant
 from xpu_compiler.sizes import Size
 from xpu_compiler.target import Target
 
+_ALIGNED_PARTS = 8  # in 16 bytes
 _FMA_ATTENTION_SLOWDOWN = 4  # beside a gemm: its tiles are small, and its weights pass through local memory
 
 
@@ -109,7 +110,10 @@ def _attention_products(region: Region, target: Target) -> set[Node]:
         products = [x for x in (*scores, node) if x.operands[1:]]
         whole = [x for x in products if x.operands[1].dtype is not BF16]
         is_exact = all(x.operands[1].dtype is F32 and not x.attrs["allow_tf32"] for x in whole)
-        if is_exact and any(_attention_gains(x, target) for x in scores):
+        operands = [y for x in whole for y in x.operands[x.op == "attention" :]]
+        # Other parts would be loaded element by element, and NVIDIA's compiler has made a faulting kernel of that.
+        is_aligned = all(_source_of(x).shape[-1] % _ALIGNED_PARTS == 0 for x in operands)
+        if is_exact and is_aligned and any(_attention_gains(x, target) for x in scores):
             chosen.update(whole)
     return chosen
 
