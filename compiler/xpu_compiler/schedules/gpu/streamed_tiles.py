@@ -61,8 +61,9 @@ def _nvidia_table(job: Job, rows: int, totals: int) -> list[GemmTiles]:
         depth = max(128 // places, _LEAST_DEPTH)
         return [_G(rows, 64, depth, 4, 4), _G(rows, 32, depth, 2 if rows < 64 else 4, 4)]
     if totals == 1:
-        return [_G(rows, 16, 256, 2, 6), _G(rows, 32, 256, 4, 5), _G(rows, 64, 128, 4, 4)]
-    return [_G(rows, n, 128 if totals <= 2 else 64, 4, 4) for n in (32, 64) if n > rows or rows == 64]
+        depth = 4096 // rows  # products that share a launch may each take local memory of their own
+        return [_G(rows, 16, depth, 2, 6), _G(rows, 32, depth, 4, 5), _G(rows, 64, min(depth, 128), 4, 4)]
+    return [_G(rows, n, 128 if totals <= 2 and rows < 64 else 64, 4, 4) for n in (32, 64) if n > rows or rows == 64]
 
 
 def _xe_table(job: Job, rows: int, totals: int) -> list[GemmTiles]:
