@@ -221,3 +221,15 @@ def test_one_export_serves_any_batch_and_length(device):
         expected = run_on_cpu(jax.vmap(stacked), [xs])
         for got, wanted in zip(compiled(jax.device_put(xs, device)), jax.tree.leaves(expected), strict=True):
             np.testing.assert_array_equal(got, wanted)
+
+
+def doubled_and_scaled(x, count):
+    return lax.while_loop(lambda s: s[0] < count, lambda s: (s[0] + 1, s[1] * 2 + s[0], s[2] * 1.5), (0, x[1:], 1.0))
+
+
+def test_an_empty_batch_leaves_the_rest_of_the_state_right(device):
+    arguments = np.ones((1, 3), np.float32), np.int32(4)
+    assert_matches_cpu(device, doubled_and_scaled, *arguments)
+    types = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 3"), "float32"), arguments[1]
+    exported = jax.export.export(jax.jit(doubled_and_scaled), platforms=["xpu"])(*types)
+    assert jax_xpu.compile(exported)(*jax.device_put(arguments, device))[2] == 1.5**4

@@ -104,7 +104,7 @@ class Axes:
 
     def batch_of(self, values: Sequence[Node]) -> list[Axis]:
         """The independent axes of the value that has most elements along such."""
-        free = [[(x, axis) for axis in range(x.rank) if x.shape[axis] != 1] for x in values]
+        free = [[(x, axis) for axis in range(x.rank) if x.shape[axis] not in (0, 1)] for x in values]
         free = [[axis for axis in axes if self.leader(axis) not in self._coupled] for axes in free]
         best = max(free, key=lambda axes: sizes.typical(sizes.product(map(extent_of, axes))), default=[])
         if not best:

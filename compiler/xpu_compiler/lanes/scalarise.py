@@ -343,6 +343,9 @@ def scalarise(stretch: Stretch, width: int) -> Scalarised:
     updated = kept_in_memory(seed, axes, batch) if is_rolled else []
     outputs = list(dict.fromkeys([*(seed.values[i] for i in updated), *outputs]))
     lane.written_count = len(outputs)
+    may_be_empty = {number for number, axis in enumerate(batch) if sizes.bounds(extent_of(axis))[0] < 1}
+    if any(may_be_empty.difference(lane.layout(x)) for x in outputs):
+        raise Unsuitable("no lane would compute a result if the batch were empty")
     arrays: dict[Node, Array] = {}
     for node in (*outside, *members):
         operands = [arrays.get(x) or Input(lane, x) for x in node.operands]
