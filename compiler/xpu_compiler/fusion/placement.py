@@ -61,7 +61,7 @@ def _share_read(user: Node, node: Node, users: Users) -> float:
     """
     if user.op != "view":
         return 1
-    while joining := [x for x in users[user] if x.op == "concatenate"]:
+    while joining := [y for x in users[user] for y in (users[x] if x.op == "view" else [x]) if y.op == "concatenate"]:
         user = joining[0]
     return min(typical_count(user) / typical_count(node), 1)
 

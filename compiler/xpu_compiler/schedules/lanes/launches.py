@@ -95,6 +95,8 @@ def _in_slices(job: LaneJob) -> list[Command]:
 
 
 def lane_commands(job: LaneJob) -> list[Command]:
+    if not job.program.root.steps:  # all its results are empty
+        return []
     if timing.needs_slices(job.program, job.target):
         return _in_slices(job)
     w = LaneWriter(job.program, job.buffers, job.target, job.program.width * _warps(job))
