@@ -22,11 +22,12 @@ from xpu_compiler.lanes.elements import (
     scattered,
     window_starts,
 )
-from xpu_compiler.lanes.program import Block, LaneProgram, Unsuitable, Value, prune, walk
+from xpu_compiler.lanes.program import Block, LaneProgram, Step, Store, Unsuitable, Value, prune, walk
 from xpu_compiler.lanes.reductions import Reduction
 from xpu_compiler.sizes import Size
 
 _MOST_VALUES = 9000  # before those that nothing needs are dropped
+_MOST_SCATTERED = 400  # loads and stores with an address for each lane, which drivers are slow to build
 _MOST_STATE = 400  # variables of one loop
 _MOST_UPDATED_VARIABLES = 32  # a larger array that is changed in parts stays in memory
 
@@ -329,6 +330,12 @@ class _Runner:
         return self._loop(node, inits, goes_on(inits), most_trips, trip)
 
 
+def _is_scattered(step: Step) -> bool:
+    if isinstance(step, Store):
+        return any(x.varies for x in step.address)
+    return isinstance(step, Value) and step.op == "load" and step.varies
+
+
 def scalarise(stretch: Stretch, width: int) -> Scalarised:
     """`width` is the number of lanes in a program."""
     members, outside, outputs, axes, batch, _, may_unroll, team = stretch
@@ -359,6 +366,8 @@ def scalarise(stretch: Stretch, width: int) -> Scalarised:
     if any(arrays[x] is not lane.versions[number] for number, x in enumerate(outputs[: len(updated)])):
         raise Unsuitable("a result is overwritten")
     prune(code.root)
+    if sum(map(_is_scattered, walk(code.root.steps))) > _MOST_SCATTERED:
+        raise Unsuitable("it has too many loads and stores")
     loads = [x for x in walk(code.root.steps) if isinstance(x, Value) and x.op == "load" and x.detail >= len(outputs)]
     numbers = {number: new for new, number in enumerate(dict.fromkeys(x.detail for x in loads), len(outputs))}
     for load in loads:

@@ -100,13 +100,15 @@ class SlicedWriter(LaneWriter):
         return self.moved(start, self.place) if shelf[1] else start
 
     def _save(self, tiles: Sequence[Tile], slots: Sequence[int]) -> None:
+        starts = {shelf: self.spread(self._shelf_start(shelf, 1)) for shelf in dict.fromkeys(map(_shelf_of, tiles))}
         for tile, slot in zip(tiles, slots):
-            start = self.spread(self._shelf_start(_shelf_of(tile), 1))
+            start = starts[_shelf_of(tile)]
             self.store(start._replace(code=f"{start} + {slot}"), tile)
 
     def _restore(self, tiles: Sequence[Tile], slots: Sequence[int]) -> None:
+        starts = {shelf: self._shelf_start(shelf, 0) for shelf in dict.fromkeys(map(_shelf_of, tiles))}
         for tile, slot in zip(tiles, slots):
-            start = self._shelf_start(_shelf_of(tile), 0)
+            start = starts[_shelf_of(tile)]
             self.assign(tile, f"tl.load({start} + {slot}){' != 0' if tile.dtype is BOOL else ''}")
 
     def _write_resumable(self, steps: Sequence[Step], variables: Sequence[Value], needed_after: set[Value]) -> None:
