@@ -298,3 +298,18 @@ def test_misuse(settings, error, message):
 def test_a_constexpr_cannot_be_symbolic():
     with pytest.raises(TypeError, match="BLOCK is the symbolic size n"):
         xpu_kernel(lambda x: add(x, x, BLOCK=x.size), shapes="n")(X)
+
+
+@triton.jit
+def count_behind(steps, out_ptr):
+    count = tl.full((), 0, tl.int32)
+    last = count
+    for _ in range(steps):
+        last = count
+        count += 1
+    tl.store(out_ptr, last)
+
+
+def test_a_loop_carries_a_copy_that_starts_equal_to_its_source(on_xpu):
+    """Later Tritons than 3.3 would not, left to themselves."""
+    assert triton_call(5, kernel=count_behind, out_shape=typed((), "int32"), grid=1) == 4
