@@ -18,13 +18,20 @@ _CHIPS_BY_IP = {
     (12, 56): "dg2",
     (12, 57): "dg2",
     (12, 60): "pvc",
+    (12, 61): "pvc",  # Max 1550VG, which has no matrix unit
     (12, 70): "mtl",
     (12, 71): "mtl",
+    (12, 74): "dg2",  # Arrow Lake H
     (20, 1): "bmg",
     (20, 2): "bmg",
     (20, 4): "lnl",
     (30, 0): "ptl",
     (30, 1): "ptl",
+    (30, 3): "ptl",  # Wildcat Lake
+    (30, 4): "ptl",  # Nova Lake, as are the next two
+    (30, 5): "ptl",
+    (35, 10): "ptl",
+    (35, 11): "ptl",  # Crescent Island
 }
 # Drivers from before 2023 give no IP version, and know no later chips than these.
 _CHIPS_BY_DEVICE_ID = ((range(0x0BD5, 0x0BDC), "pvc"), (range(0x5690, 0x56C3), "dg2"))
@@ -66,6 +73,6 @@ def _kind_of(info: DeviceInfo) -> Target:
     return replace(
         chip,
         dpas=Dpas(execution_size=min(info.sub_group_sizes)) if chip.dpas and info.has_dpas else None,
-        has_block_io=chip.has_block_io and info.has_block_io,
+        has_block_io=chip.has_block_io and info.has_block_io and info.has_dpas,
         has_bf16_conversions=chip.has_bf16_conversions and info.has_bf16_conversions,
     )

@@ -40,7 +40,7 @@ def test_limits_are_the_drivers_own():
     assert (target.compute_units, target.max_allocation_bytes) == (18, 1 << 33)
 
 
-@pytest.mark.parametrize("unknown", [answers(35, 0), answers(12, 61), answers(20, 1, vendor_id=0x1002)])
+@pytest.mark.parametrize("unknown", [answers(35, 0), answers(12, 62), answers(20, 1, vendor_id=0x1002)])
 def test_an_unknown_chip_gets_fma_code_whatever_its_driver_offers(unknown):
     target = target_of(unknown)
     assert (target.name, target.family, target.dpas) == ("generic", "gpu", None)
@@ -84,3 +84,33 @@ def test_the_table_agrees_with_the_newest_driver(chip, driver):
     # These differ between the models of one chip.
     target = replace(target, compute_units=table.compute_units, max_allocation_bytes=table.max_allocation_bytes)
     assert target == replace(table, can_update_graphs=table.can_update_graphs and driver == "level_zero")
+
+
+PRODUCT_AND_ATTENTION = """
+import jax, numpy as np
+from jax_xpu._runtime import device_list
+
+x = np.ones((1, 256, 2, 64), jax.numpy.bfloat16)
+jax.jit(lambda x: (x.reshape(256, -1) @ x.reshape(-1, 256), jax.nn.dot_product_attention(x, x, x)))(x)
+target = device_list.devices()[0].target
+print(target.name, target.dpas.execution_size if target.dpas else 0)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("family", "device_id", "layout", "expected"),
+    [
+        ("arl", "7d51", "2x4x16", "dg2 8"),
+        ("pvc", "0bd4", "8x8x8", "pvc 0"),
+        ("nvls", "d740", "1x2x8", "ptl 16"),
+        ("nvlp", "d750", "2x6x8", "ptl 16"),
+        ("cri", "674c", "4x8x8", "ptl 16"),
+    ],
+)
+def test_a_related_chip_builds_the_kernels_of_its_target(family, device_id, layout, expected):
+    chip = {"ProductFamilyOverride": family, "HardwareInfoOverride": layout, "ForceDeviceId": device_id}
+    subject = Subject.without_hardware("newest", "bmg", "level_zero", **chip)
+    process = subject.run_python("-W", "error:::jax_xpu", "-c", PRODUCT_AND_ATTENTION, JAX_XPU_FIRST_CHECK="0")
+    assert process.returncode == 0, process.stderr
+    assert expected in process.stdout.splitlines()
