@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import os
 import threading
+import warnings
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -182,11 +184,21 @@ def _expand(selector: Selector) -> list[Selector]:
 def _default_selectors() -> list[Selector]:
     selectors: list[Selector] = []
     taken: set[str] = set()
-    for family in _INTEL_GPU_FAMILIES if drivers.intel_gpus() else ():
+    listed = drivers.intel_gpus()
+    for family in _INTEL_GPU_FAMILIES if listed or drivers.is_under_wsl() else ():
         with contextlib.suppress(DeviceError):
             addresses = [found.info.pci_address for found in drivers.find(family)]
             # Without addresses there is no telling whether a second driver shows the same GPUs.
             if not taken or all([*taken, *addresses]):
                 selectors += [Selector(family, index) for index, at in enumerate(addresses) if at not in taken]
                 taken.update(addresses)
+    missed = [gpu.name for gpu in listed if gpu.name not in taken]
+    if missed and all(taken) and "ZE_AFFINITY_MASK" not in os.environ:  # which hides GPUs on purpose
+        warnings.warn(
+            f"jax-xpu: no driver shows the Intel GPU at {' or '.join(missed)}, so platform xpu has only "
+            f"{'the other GPUs' if selectors else 'the CPU'}. The driver may be missing, or older than the chip: run "
+            "`jax-xpu doctor`. Set JAX_XPU_DEVICES to choose devices without this warning.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
     return selectors or [Selector("opencl:cpu")]

@@ -18,6 +18,7 @@ FAMILIES = ("level_zero", "opencl:gpu", "opencl:cpu", "cuda")
 _LIBRARIES = {"level_zero": "libze_loader.so.1", "opencl:gpu": "libOpenCL.so.1", "cuda": "libcuda.so.1"}
 _REINSTALL = "Run: pip install --upgrade --force-reinstall intel-opencl-rt intel-cmplr-lib-rt"
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
+_WSL_GPUS = Path("/dev/dxg")
 _DISPLAY_CLASS = "0x03"
 _OLDEST_CPU_RUNTIME = (2026, 2)  # an older one may not know the options below, and would then end the process
 _CPU_OPTIONS_VARIABLE = "CL_CONFIG_LLVM_OPTIONS"
@@ -85,6 +86,11 @@ def intel_gpus(pci_devices: Path = _PCI_DEVICES) -> list[Path]:
         if int((folder / "vendor").read_text(), 16) == INTEL_VENDOR_ID
         and (folder / "class").read_text().startswith(_DISPLAY_CLASS)
     ]
+
+
+def is_under_wsl() -> bool:
+    """There sysfs lists no GPU, and only the drivers can tell whose it is."""
+    return _WSL_GPUS.exists()
 
 
 @functools.cache

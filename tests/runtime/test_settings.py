@@ -59,17 +59,34 @@ def test_the_manual_lists_every_setting():
     ],
 )
 def test_by_default_each_gpu_appears_once(monkeypatch, level_zero, opencl, expected):
+    pretend_machine(monkeypatch, None, level_zero, opencl)
+    assert [device.name for device in device_list.devices()] == expected
+    assert device_list.has_intel_gpu() == (expected != ["opencl:cpu"])
+
+
+def pretend_machine(monkeypatch, in_sysfs, level_zero, opencl=()):
+    """The GPUs that each lists, by address. Under WSL, `in_sysfs` is None."""
+
     def find(family):
         if addresses := {"level_zero": level_zero, "opencl:gpu": opencl}[family]:
             return [SimpleNamespace(info=SimpleNamespace(pci_address=address)) for address in addresses]
         raise DeviceError
 
     monkeypatch.setattr(drivers, "find", find)
-    monkeypatch.setattr(drivers, "intel_gpus", lambda: [Path()])
+    monkeypatch.setattr(drivers, "intel_gpus", lambda: list(map(Path, in_sysfs or ())))
+    monkeypatch.setattr(drivers, "is_under_wsl", lambda: in_sysfs is None)
     monkeypatch.setattr(device_list, "_selected", {})
     monkeypatch.delenv("JAX_XPU_DEVICES")
-    assert [device.name for device in device_list.devices()] == expected
-    assert device_list.has_intel_gpu() == (expected != ["opencl:cpu"])
+
+
+@pytest.mark.parametrize(
+    ("shown", "warning"),
+    [([], "at a or b, so .* the CPU"), (["a"], "at b, so .* other GPUs"), (["b", "a"], ""), ([""], "")],
+)
+def test_a_gpu_that_no_driver_shows_is_not_left_out_in_silence(monkeypatch, recwarn, shown, warning):
+    pretend_machine(monkeypatch, ["a", "b"], shown)
+    assert device_list.has_intel_gpu() == bool(shown)
+    assert [bool(re.search(warning, str(x.message))) for x in recwarn] == [True] * bool(warning)
 
 
 def test_the_devices_command(capsys):

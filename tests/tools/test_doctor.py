@@ -37,6 +37,14 @@ def test_a_gpu_without_a_kernel_driver(gpu, tmp_path):
     assert "device 0xe20b has no kernel driver" in failures(hardware.check_gpu(gpu, tmp_path))
 
 
+@pytest.mark.parametrize(("bus", "mebibytes", "warns"), [("03", 256, True), ("03", 16384, False), ("00", 256, False)])
+def test_a_card_without_resizable_bar(gpu, tmp_path, bus, mebibytes, warns):
+    gpu, start = gpu.rename(tmp_path / f"0000:{bus}:00.0"), 0x4000000000
+    bars = [(0xA0000000, 0xA0FFFFFF, 0x140204), (0, 0, 0), (start, start + (mebibytes << 20) - 1, 0x14220C)]
+    (gpu / "resource").write_text("".join(" ".join(f"{x:#018x}" for x in bar) + "\n" for bar in bars))
+    assert any("Resizable BAR is off" in finding.text for finding in hardware.check_gpu(gpu, tmp_path)) == warns
+
+
 def test_a_container_without_the_render_node(gpu, tmp_path):
     bind_driver(gpu)
     assert "--device /dev/dri" in failures(hardware.check_gpu(gpu, tmp_path))

@@ -20,12 +20,15 @@ _PACKAGES = {"level_zero": "libze1 and libze-intel-gpu1", "opencl:gpu": "intel-o
 def check_drivers(has_intel_gpu: bool) -> Iterator[Finding]:
     chosen = {"opencl:cpu" if each.family == "emulate" else each.family for each in settings().devices}
     gpu_families = [family for family in _PACKAGES if _shows_devices(family)]
+    has_intel_gpu = has_intel_gpu or (drivers.is_under_wsl() and bool(gpu_families))
     needed = chosen or (set(gpu_families[:1] or _PACKAGES) if has_intel_gpu else {"opencl:cpu"})
     for family in drivers.FAMILIES:
         if family != "cuda" or family in needed:
             yield from _check_family(family, is_needed=family in needed, has_intel_gpu=has_intel_gpu)
+    if drivers.is_under_wsl() and not gpu_families:
+        yield Finding("warn", "WSL", f"If Windows has an Intel GPU, install {_PACKAGES['level_zero']} here to use it.")
     if gpu_families and not has_intel_gpu and not chosen:
-        advice = f"Linux lists no Intel GPU, as under WSL, so set JAX_XPU_DEVICES={gpu_families[0]} to use this one."
+        advice = f"Linux lists no Intel GPU, so set JAX_XPU_DEVICES={gpu_families[0]} to use this one."
         yield Finding("warn", "default device", advice)
 
 
