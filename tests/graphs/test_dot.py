@@ -45,18 +45,18 @@ def compiled_loop():
     def function(x, w):
         return jax.lax.fori_loop(0, 5, lambda _, x: x @ w, jnp.exp(x))
 
-    types = [jax.ShapeDtypeStruct(export.symbolic_shape(shape), np.float32) for shape in ("b, 64", "64, 64")]
+    types = [jax.ShapeDtypeStruct(export.symbolic_shape(shape), np.float16) for shape in ("b, 64", "64, 64")]
     return jax_xpu.compile(export.export(jax.jit(function), platforms=["xpu"])(*types), target="bmg")
 
 
 def test_a_compiled_program_shows_its_kernels_and_loops():
     dot = compiled_loop().to_dot()
     assert {arrow[:2] for arrow in arrows(dot)} == {
-        ("f32[s0,64]", "elementwise"),
+        ("f16[s0,64]", "elementwise"),
         ("elementwise", "gemm"),
         ("2: loop", "gemm"),
-        ("f32[64,64]", "gemm"),
-        ("gemm", "f32[s0,64]"),
+        ("f16[64,64]", "gemm"),
+        ("gemm", "f16[s0,64]"),
     }
     assert re.search(r'subgraph cluster_0 \{ label="body of \d"; n\d+ \[label=".*gemm"', dot)
 
