@@ -8,6 +8,7 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from xpu_compiler.frontend import mlir
+from xpu_compiler.frontend.replica_groups import table_of
 from xpu_compiler.partitioning import ops
 
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
@@ -43,10 +44,9 @@ def _on_each_device(value: Any, count: int) -> np.ndarray | None:
     return result if 0 <= result.min() <= result.max() <= mlir.read_type(value.type)[0].limits[1] else None
 
 
-def _scattered(reduction: Any, piece: Any, count: int) -> tuple[int, np.ndarray] | None:
+def _scattered(reduction: Any, piece: Any, groups: np.ndarray, count: int) -> tuple[int, np.ndarray] | None:
     """The axis, and the devices as `[group, slice, those that keep it]`."""
     whole, part = reduction.result.type.shape, piece.result.type.shape
-    groups = np.asarray(reduction.attributes["replica_groups"])
     cut = [axis for axis in range(len(whole)) if whole[axis] != part[axis]]
     if len(cut) != 1 or groups.size != count or groups.min() < 0 or "use_global_device_ids" not in reduction.attributes:
         return None
@@ -77,7 +77,8 @@ def scatter_reductions(module: Any, count: int) -> None:
         users = [use.owner.operation for result in reduction.results for use in result.uses]
         if len(reduction.results) != 1 or [user.name for user in users] != ["stablehlo.dynamic_slice"]:
             continue
-        if not (found := _scattered(reduction, users[0], count)):
+        table = table_of(reduction.attributes["replica_groups"], module)
+        if not (found := _scattered(reduction, users[0], table, count)):
             continue
         (axis, groups), part = found, users[0].result.type
         dimension = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), axis)

@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from xpu_compiler import sizes
 from xpu_compiler.decompositions.arrays import take_along
 from xpu_compiler.decompositions.collectives import Collectives, Groups
 from xpu_compiler.dtypes import I32, I64
 from xpu_compiler.errors import CompileError, UnsupportedError
 from xpu_compiler.frontend.op import Op, rule
+from xpu_compiler.frontend.replica_groups import table_of
 from xpu_compiler.graph.node import Node, Region
 from xpu_compiler.sizes import Size
 
@@ -19,7 +18,7 @@ _BY_REPLICAS = ("stablehlo.all_reduce", "stablehlo.all_gather", "stablehlo.reduc
 
 
 def _rows(op: Op, table: Any) -> list[tuple[int, ...]]:
-    rows = np.reshape([int(rank) for rank in table], table.type.shape).tolist()
+    rows = table_of(table, op.scope.source.parsed).tolist()
     rows = [tuple(rank for rank in row if rank >= 0) for row in rows]
     if (last := max((rank for row in rows for rank in row), default=0)) >= op.scope.module.devices.count:
         raise UnsupportedError(f"it names device {last}, which this program lacks; call it under jax.jit with a mesh")
