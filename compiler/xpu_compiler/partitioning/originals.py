@@ -152,7 +152,7 @@ class Originals:
 
     def _copy_symbols(self, local: Any) -> None:
         """The decompositions of the composites, and all that those may name."""
-        taken = ops.functions_of(local)
+        taken = {op.attributes["sym_name"].value for op in ops.ops_of(local.body)}
         for op in ops.ops_of(self._module.body):
             if op.attributes["sym_name"].value not in taken:
                 op.clone(ip=ir.InsertionPoint(local.body))
