@@ -12,6 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_xpu import _jax_internals
+
 T = TypeVar("T")
 
 _POOL_SIZE = 1_000_003  # a prime, so that no two rows of an array repeat each other
@@ -100,7 +102,11 @@ class Case:
 
     def stablehlo(self) -> bytes:
         """The program as the `xpu` platform gets it, for compiling ahead."""
-        return bytes(self.exported().mlir_module_serialized)
+        if self.symbolic_shapes:
+            return bytes(self.exported().mlir_module_serialized)
+        with self.with_its_types():  # an export could not hold a callback, such as Diffrax's for errors
+            lowered = self.jitted().trace(*self.argument_types).lower(lowering_platforms=("xpu",))
+        return _jax_internals.portable_artifact(lowered.compiler_ir("stablehlo"))
 
 
 def is_selected(wanted: Sequence[str], skipped: Sequence[str], *labels: str) -> bool:

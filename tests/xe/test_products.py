@@ -176,7 +176,11 @@ def test_symbolic_sizes_make_few_variants(chip):
     [dispatch] = [command for command in walk(program.commands) if isinstance(command, Dispatch)]
     sides = (1, 16, 32, 77, 1024, 1 << 17, 1 << 25)
     rng = np.random.default_rng(0)
-    variants = [dispatch.specialize(rng.choice(sides, program.symbol_count).tolist()) for _ in range(100)]
-    assert len({variant.guard for variant in variants}) <= 8
+    calls = rng.choice(sides, (100, program.symbol_count)).tolist()
+    variants = list(map(dispatch.specialize, calls))
+    is_deep = [any("_parts" in x.kernel.name or "settled" in x.kernel.source for x in launches_of(y)) for y in variants]
+    # A deep product is split, or its sum is compensated.
+    assert len({variant.guard for variant, deep in zip(variants, is_deep) if not deep}) <= 8
+    assert len({variant.guard for variant in variants}) <= 3 * 8
     uses_blocks = {any("xe.window" in launch.kernel.source for launch in launches_of(x)) for x in variants}
     assert uses_blocks == {False, chip == "bmg"}
