@@ -17,6 +17,7 @@ class DeviceInfo:
     driver_version: str
     pci_address: str
     is_gpu: bool
+    is_integrated: bool
     shares_host_memory: bool
     vendor_id: int
     device_id: int
@@ -42,7 +43,12 @@ class Driver:
     def __init__(self, kind: str, library: str) -> None: ...
     def devices(self) -> list[DeviceInfo]: ...
     def open(
-        self, index: int, use_graphs: bool = True, check_memory: bool = False, use_peer_copies: bool = True
+        self,
+        index: int,
+        use_graphs: bool = True,
+        check_memory: bool = False,
+        use_peer_copies: bool = True,
+        memory_limit: int = ...,
     ) -> Queue: ...
 
 class Queue:

@@ -34,6 +34,7 @@ class Settings:
     devices: tuple[Selector, ...]
     cache_dir: Path | None
     cache_limit_bytes: int
+    memory_limit_bytes: int | None
     dump_dir: Path | None
     autotune: bool | None  # None leaves it to the device
     deterministic: bool
@@ -52,6 +53,7 @@ def settings() -> Settings:
         devices=tuple(_selector(entry) for entry in _text("DEVICES").split(",") if entry.strip()),
         cache_dir=_cache_dir(),
         cache_limit_bytes=_byte_count("CACHE_LIMIT") or DEFAULT_LIMIT_BYTES,
+        memory_limit_bytes=_byte_count("MEMORY_LIMIT"),
         dump_dir=_path("DUMP_DIR"),
         autotune=_switch("AUTOTUNE"),
         deterministic=bool(_switch("DETERMINISTIC")),

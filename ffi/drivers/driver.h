@@ -29,6 +29,7 @@ struct DeviceInfo {
   std::string driver_version;
   std::string pci_address;  // "0000:03:00.0", or empty; tells when two drivers show one GPU
   bool is_gpu = false;
+  bool is_integrated = false;       // a GPU whose memory is the host's RAM
   bool shares_host_memory = false;  // kernels take any host address, and the host can read device memory
   uint32_t vendor_id = 0;
   uint32_t device_id = 0;

@@ -1,4 +1,5 @@
 // Intel GPUs through Level Zero.
+#include <algorithm>
 #include <map>
 
 #include "ffi/drivers/level_zero_module.h"
@@ -9,6 +10,8 @@ namespace xpu::ze {
 namespace {
 
 constexpr size_t kAlignment = 64;
+constexpr size_t kLongestFill = size_t{1} << 31;  // the driver cuts a fill's size to 32 bits
+constexpr size_t kFillSeedBytes = size_t{64} << 10;
 
 class ZeDevice final : public StagedDevice {
  public:
@@ -46,10 +49,12 @@ class ZeDevice final : public StagedDevice {
   }
 
   void fill(void* target, std::string_view pattern, size_t bytes) override {
-    check(
-        api_.zeCommandListAppendMemoryFill(list(), target, pattern.data(), pattern.size(), bytes, nullptr, 0, nullptr),
-        "fill memory");
-    context_->keep_order(list());
+    // For each fill with a longer pattern than one byte, Intel's driver keeps memory as long as the list lives.
+    if (pattern.find_first_not_of(pattern[0]) == pattern.npos) {
+      fill_with_byte(static_cast<char*>(target), pattern[0], bytes);
+    } else {
+      fill_by_copies(static_cast<char*>(target), pattern, bytes);
+    }
   }
 
   void launch(const Launch& launch) override {
@@ -99,6 +104,23 @@ class ZeDevice final : public StagedDevice {
 
  private:
   Handle list() const { return queue_.immediate.get(); }
+
+  void fill_with_byte(char* target, char byte, size_t bytes) {
+    for (size_t offset = 0; offset < bytes; offset += kLongestFill) {
+      const size_t size = std::min(kLongestFill, bytes - offset);
+      check(api_.zeCommandListAppendMemoryFill(list(), target + offset, &byte, 1, size, nullptr, 0, nullptr),
+            "fill memory");
+      context_->keep_order(list());
+    }
+  }
+
+  void fill_by_copies(char* target, std::string_view pattern, size_t bytes) {
+    std::string seed(pattern);
+    while (seed.size() < std::min(bytes, kFillSeedBytes)) seed += seed;
+    size_t filled = std::min(seed.size(), bytes);
+    upload(target, seed.data(), filled);  // which takes a copy
+    for (; filled < bytes; filled *= 2) copy(target + filled, target, std::min(filled, bytes - filled));
+  }
 
   void hold_back(Handle list, const Event& event) {
     Handle handle = event.handle();

@@ -32,6 +32,7 @@ constexpr uint32_t kVersion1_7 = 0x10007;  // ZE_API_VERSION_1_7
 
 constexpr uint32_t kInitGpuOnly = 1;        // ZE_INIT_FLAG_GPU_ONLY
 constexpr uint32_t kGpu = 1;                // ZE_DEVICE_TYPE_GPU
+constexpr uint32_t kIntegrated = 1;         // ZE_DEVICE_PROPERTY_FLAG_INTEGRATED
 constexpr uint32_t kHasFp64 = 2;            // ZE_DEVICE_MODULE_FLAG_FP64
 constexpr uint32_t kHasDpas = 2;            // ZE_INTEL_DEVICE_MODULE_EXP_FLAG_DPAS
 constexpr uint32_t kHasBlockStore = 1;      // ZE_INTEL_DEVICE_EXP_FLAG_2D_BLOCK_STORE

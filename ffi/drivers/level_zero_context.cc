@@ -76,9 +76,9 @@ void read_driver(const Api& api, Gpu& gpu) {
   DriverProperties properties{};
   check(api.zeDriverGetApiVersion(gpu.driver, &gpu.api_version), "read the driver's version");
   check(api.zeDriverGetProperties(gpu.driver, &properties), "read the driver's version");
-  const uint32_t build = properties.driverVersion & 0xffff;
+  gpu.build = properties.driverVersion & 0xffff;
   gpu.info.driver = "level_zero";
-  gpu.info.driver_version = formatted("%u.%u.%u", gpu.api_version >> 16, gpu.api_version & 0xffff, build);
+  gpu.info.driver_version = formatted("%u.%u.%u", gpu.api_version >> 16, gpu.api_version & 0xffff, gpu.build);
   for (const auto& extension : list_of<Extension>(api.zeDriverGetExtensionProperties, "list extensions", gpu.driver)) {
     gpu.info.extensions.push_back(extension.name);
   }
@@ -99,6 +99,7 @@ void read_identity(const Api& api, Gpu& gpu) {
   const uint32_t needed_mutations = MutableCommandDesc().flags;
   info.name = device.name;
   info.is_gpu = device.type == kGpu;
+  info.is_integrated = device.flags & kIntegrated;
   info.vendor_id = device.vendorId;
   info.device_id = device.deviceId;
   info.ip_version = ip.ipVersion;
@@ -107,7 +108,7 @@ void read_identity(const Api& api, Gpu& gpu) {
   info.max_allocation_bytes = device.maxMemAllocSize;
   info.has_block_io = (block_io.flags & kBlockIo) == kBlockIo;
   info.can_record_graphs = true;
-  info.can_update_graphs = api.zeCommandListUpdateMutableCommandsExp &&
+  info.can_update_graphs = api.zeCommandListUpdateMutableCommandsExp && gpu.build >= kFirstMutableBuild &&
                            (mutation.mutableCommandFlags & needed_mutations) == needed_mutations;
   gpu.ticks_per_second = device.timerResolution;
   gpu.timestamp_bits = device.kernelTimestampValidBits;

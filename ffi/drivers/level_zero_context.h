@@ -8,6 +8,8 @@
 namespace xpu::ze {
 
 constexpr uint64_t kForever = UINT64_MAX;
+constexpr uint32_t kFirstInOrderBuild = 32149;
+constexpr uint32_t kFirstMutableBuild = 36015;  // before it, a new group count can overwrite a kernel's arguments
 
 // Throws an error that says what to do. `action` completes "Level Zero could not ...".
 [[noreturn]] void fail(Result result, const std::string& action, const std::string& log = "");
@@ -28,13 +30,14 @@ struct Gpu {
   Handle device;
   DeviceInfo info;
   uint32_t api_version;
+  uint32_t build;            // of Intel's driver, which added much without raising `api_version`
   uint32_t compute_ordinal;  // of the queue group that runs kernels
   uint32_t copy_ordinal;     // of one that only copies, if there is any
   uint64_t ticks_per_second;
   uint32_t timestamp_bits;
 
   // Older drivers let a list's commands overlap, unless barriers part them.
-  bool has_in_order_lists() const { return api_version >= kVersion1_7; }
+  bool has_in_order_lists() const { return api_version >= kVersion1_7 || build >= kFirstInOrderBuild; }
 };
 
 std::vector<Gpu> find_gpus(const Api& api);

@@ -47,6 +47,7 @@ DeviceInfo describe(const Api& api, DeviceHandle device) {
     info.vector_bytes = number(kDeviceNativeVectorWidthFloat) * sizeof(float);
     return info;
   }
+  info.is_integrated = number(kDeviceHostUnifiedMemory);
   info.has_dpas = has_extension(info, "cl_intel_subgroup_matrix_multiply_accumulate");
   info.has_block_io = has_extension(info, "cl_intel_subgroup_2d_block_io");
   info.has_bf16_conversions = has_extension(info, "cl_intel_bfloat16_conversions");

@@ -39,6 +39,7 @@ inline constexpr uint32_t kDeviceGlobalMemSize = 0x101F;
 inline constexpr uint32_t kDeviceLocalMemSize = 0x1023;
 inline constexpr uint32_t kDeviceName = 0x102B;
 inline constexpr uint32_t kDriverVersion = 0x102D;
+inline constexpr uint32_t kDeviceHostUnifiedMemory = 0x1035;
 inline constexpr uint32_t kDeviceExtensions = 0x1030;
 inline constexpr uint32_t kDeviceNativeVectorWidthFloat = 0x103A;
 inline constexpr uint32_t kDeviceMaxNumSubGroups = 0x105C;

@@ -70,6 +70,7 @@ void define_device_info(nb::module_& module) {
       .def_ro("driver_version", &DeviceInfo::driver_version)
       .def_ro("pci_address", &DeviceInfo::pci_address)
       .def_ro("is_gpu", &DeviceInfo::is_gpu)
+      .def_ro("is_integrated", &DeviceInfo::is_integrated)
       .def_ro("shares_host_memory", &DeviceInfo::shares_host_memory)
       .def_ro("vendor_id", &DeviceInfo::vendor_id)
       .def_ro("device_id", &DeviceInfo::device_id)
@@ -93,14 +94,16 @@ void define_device_info(nb::module_& module) {
 }
 
 void define_queue(nb::module_& module) {
-  auto open = [](Driver& driver, size_t index, bool use_graphs, bool check_memory, bool use_peer_copies) {
+  auto open = [](Driver& driver, size_t index, bool use_graphs, bool check_memory, bool use_peer_copies,
+                 uint64_t memory_limit) {
     nb::gil_scoped_release no_gil;
-    return Queue::open(driver.shared_from_this(), index, {use_graphs, check_memory, use_peer_copies});
+    return Queue::open(driver.shared_from_this(), index, {use_graphs, check_memory, use_peer_copies, memory_limit});
   };
   nb::class_<Driver>(module, "Driver")
       .def(nb::new_(&load_driver), "kind"_a, "library"_a)
       .def("devices", &Driver::devices)
-      .def("open", open, "index"_a, "use_graphs"_a = true, "check_memory"_a = false, "use_peer_copies"_a = true);
+      .def("open", open, "index"_a, "use_graphs"_a = true, "check_memory"_a = false, "use_peer_copies"_a = true,
+           "memory_limit"_a = UINT64_MAX);
   nb::class_<Queue>(module, "Queue")
       .def_prop_ro("info", [](Queue& queue) { return queue.info(); })
       .def_prop_ro("is_inherited", &Queue::is_inherited)

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace xpu {
 namespace {
 
 constexpr size_t kAlignment = 64;
 constexpr size_t kCacheFloor = size_t{256} << 20;
+constexpr size_t kSlabBytes = size_t{2} << 20;
+constexpr size_t kLeastOwnAllocation = kSlabBytes / 8;
 
 // Sixteen sizes to each power of two, so that arrays of nearly one size share blocks.
 size_t block_size(size_t bytes) {
@@ -29,10 +32,11 @@ std::optional<Allocator::Block> Allocator::acquire_if(size_t bytes, Suits suits)
   if (block) {
     cached_.erase(std::prev(fit));
   } else {
-    block = reserve(size);
+    block = is_from_slab(size) ? cut_from_slab(size) : reserve(size);
   }
   if (!block) return std::nullopt;
   stats_.bytes_in_use += block->size;
+  if (is_from_slab(block->size)) small_bytes_in_use_ += block->size;
   stats_.peak_bytes_in_use = std::max(stats_.peak_bytes_in_use, stats_.bytes_in_use);
   stats_.largest_allocation = std::max(stats_.largest_allocation, bytes);
   highest_use_ = std::max(highest_use_, stats_.bytes_in_use);
@@ -51,9 +55,25 @@ std::optional<Allocator::Block> Allocator::acquire_idle(size_t bytes, Ticket iss
   });
 }
 
+bool Allocator::is_from_slab(size_t size) const {
+  return info_.is_gpu && memory_ != Memory::kPinned && size < kLeastOwnAllocation;
+}
+
+std::optional<Allocator::Block> Allocator::cut_from_slab(size_t size) {
+  if (!newest_slab_ || slabs_.at(newest_slab_) + size > kSlabBytes) {
+    std::optional<Block> slab = reserve(kSlabBytes);
+    if (!slab) return std::nullopt;
+    newest_slab_ = static_cast<char*>(slab->address);
+  }
+  size_t& cut_bytes = slabs_[newest_slab_];
+  return Block{size, newest_slab_ + std::exchange(cut_bytes, cut_bytes + size)};
+}
+
 std::optional<Allocator::Block> Allocator::reserve(size_t size) {
   // Ever new sizes would otherwise fill the device, and on a CPU or an integrated GPU that is the host's memory.
-  size_t cached_bytes = stats_.bytes_reserved - stats_.bytes_in_use;
+  // Slabs do not count, since one block in use keeps a whole slab.
+  size_t cached_bytes =
+      stats_.bytes_reserved - slabs_.size() * kSlabBytes - (stats_.bytes_in_use - small_bytes_in_use_);
   if (cached_bytes > kCacheFloor + 2 * highest_use_) return std::nullopt;
   // Drivers that overcommit would succeed here, and fail at the first use.
   if (stats_.bytes_reserved + size > info_.memory_bytes) return std::nullopt;
@@ -67,16 +87,42 @@ std::optional<Allocator::Block> Allocator::reserve(size_t size) {
 void Allocator::release(Block block) {
   std::lock_guard lock(mutex_);
   stats_.bytes_in_use -= block.size;
+  if (is_from_slab(block.size)) small_bytes_in_use_ -= block.size;
   cached_.emplace(block, std::nullopt);
 }
 
-void Allocator::trim() {
+void Allocator::free(Block block) {
+  memory_ == Memory::kPinned ? device_.free_pinned(block.address) : device_.free(block.address);
+  stats_.bytes_reserved -= block.size;
+}
+
+bool Allocator::trim(const std::set<char*>& spared) {
   std::lock_guard lock(mutex_);
+  const size_t reserved = stats_.bytes_reserved;
+  auto is_spared = [&](const Block& block) {
+    auto next = spared.lower_bound(static_cast<char*>(block.address));
+    return next != spared.end() && *next < static_cast<char*>(block.address) + block.size;
+  };
+  auto slab_of = [&](const Block& block) { return std::prev(slabs_.upper_bound(static_cast<char*>(block.address))); };
+
+  std::map<char*, size_t> needed_bytes = slabs_;
   for (const auto& [block, _] : cached_) {
-    memory_ == Memory::kPinned ? device_.free_pinned(block.address) : device_.free(block.address);
-    stats_.bytes_reserved -= block.size;
+    if (is_from_slab(block.size) && !is_spared(block)) needed_bytes[slab_of(block)->first] -= block.size;
   }
-  cached_.clear();
+  std::erase_if(cached_, [&](const Cache::value_type& entry) {
+    const Block& block = entry.first;
+    if (is_from_slab(block.size)) return needed_bytes[slab_of(block)->first] == 0;
+    if (is_spared(block)) return false;
+    free(block);
+    return true;
+  });
+  for (auto [slab, bytes] : needed_bytes) {
+    if (bytes > 0) continue;
+    free({kSlabBytes, slab});
+    slabs_.erase(slab);
+    if (slab == newest_slab_) newest_slab_ = nullptr;
+  }
+  return stats_.bytes_reserved < reserved;
 }
 
 MemoryStats Allocator::stats() const {

@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <set>
 
 #include "ffi/drivers/driver.h"
 #include "ffi/runtime/array.h"
@@ -24,6 +25,8 @@ struct MemoryStats {
 // Caches device memory. A released block may be given out again at once, as all its users share one in-order queue.
 // The choice of block depends only on which are free, so a repeated program gets the same addresses, and its
 // recorded graphs stay valid.
+//
+// A GPU's driver spends at least 64 KiB on each allocation, so small blocks are cut from slabs there.
 class Allocator {
  public:
   struct Block {
@@ -44,8 +47,9 @@ class Allocator {
   // The same, of the blocks that no queued work uses. All work so far is in the queue, and `done` is known to be done.
   std::optional<Block> acquire_idle(size_t bytes, Ticket issued, Ticket done);
   void release(Block block);
-  // Frees the cached blocks. No queued work may use them.
-  void trim();
+  // Frees the cached blocks, but for those that hold one of the addresses. No queued work may use them.
+  // Returns whether there were any.
+  bool trim(const std::set<char*>& spared = {});
 
   MemoryStats stats() const;
   void reset_peaks();
@@ -56,13 +60,19 @@ class Allocator {
 
   template <typename Suits>
   std::optional<Block> acquire_if(size_t bytes, Suits suits);
+  bool is_from_slab(size_t size) const;
   std::optional<Block> reserve(size_t size);
+  std::optional<Block> cut_from_slab(size_t size);
+  void free(Block block);
 
   Device& device_;
   const DeviceInfo& info_;
   Memory memory_;
   mutable std::mutex mutex_;
   Cache cached_;
+  std::map<char*, size_t> slabs_;  // with the bytes that were cut from each
+  char* newest_slab_ = nullptr;
+  size_t small_bytes_in_use_ = 0;
   MemoryStats stats_;
   size_t highest_use_ = 0;  // as the peak, but never reset
 };

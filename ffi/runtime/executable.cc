@@ -50,7 +50,7 @@ Symbols Executable::bind(const std::vector<Array>& arguments) const {
 std::vector<Array> Executable::run(std::vector<Array> arguments, RunOptions options) {
   if (options.symbols.empty()) options.symbols = bind(arguments);
   bool caller_copies = !options.result_memory.empty();
-  Submission submission(*queue_, &graphs_);
+  Submission submission(*queue_, &graphs_, pace_);
   std::vector<Array> results = Frame(submission, program_, std::move(options)).run(std::move(arguments));
   if (!caller_copies) {
     // Backwards, so that the first of equal results keeps a donated argument's memory.

@@ -42,6 +42,7 @@ class Executable : public std::enable_shared_from_this<Executable> {
  private:
   std::shared_ptr<Queue> queue_;
   Program program_;
+  std::shared_ptr<Pace> pace_ = std::make_shared<Pace>();
   GraphCache graphs_;  // last, as graphs must go before their kernels
 };
 

@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include <algorithm>
+
 #include "ffi/runtime/interrupts.h"
 
 namespace xpu {
@@ -33,7 +35,9 @@ Queue::Queue(std::shared_ptr<Driver> driver, size_t index, QueueOptions options)
       allocator_(*device_, info_),
       pinned_allocator_(*device_, info_, Allocator::Memory::kPinned),
       bounce_(*this, *device_),
-      fork_depth_(fork_depth()) {}
+      fork_depth_(fork_depth()) {
+  info_.memory_bytes = std::min(info_.memory_bytes, options.memory_limit);
+}
 
 Queue::~Queue() {
   drain_transfers();
@@ -143,7 +147,8 @@ void Queue::ensure_marked(Ticket ticket) {
 
 void Queue::mark() {
   if (issued_ == timeline_.last_marked()) return;
-  timeline_.add(issued_, unmarked_cost_, device_->mark());
+  timeline_.add(issued_, unmarked_cost_, unmarked_, device_->mark());
+  unmarked_ = {};
   unmarked_cost_ = 0;
 }
 

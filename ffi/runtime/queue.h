@@ -18,6 +18,7 @@ struct QueueOptions {
   bool use_graphs = true;     // where the device can record them
   bool check_memory = false;  // poison fresh memory, and check its edges after every launch
   bool use_peer_copies = true;  // where the driver allows them
+  uint64_t memory_limit = UINT64_MAX;
 };
 
 // A thread that unlocks it and locks it again lets a waiting thread go first.
@@ -109,6 +110,7 @@ class Queue : public std::enable_shared_from_this<Queue> {
   FairMutex mutex_;
   std::atomic<Ticket> issued_ = 0;
   std::atomic<size_t> unmarked_cost_ = 0;  // about the bytes that the work since the last mark touches
+  Forecast unmarked_;
   std::atomic<uint64_t> launches_ = 0;
   std::atomic<uint64_t> bytes_received_ = 0;
 

@@ -12,6 +12,7 @@ namespace {
 
 constexpr size_t kCommandCost = size_t{16} << 10;
 constexpr Ticket kMaxUnmarkedCommands = 256;
+constexpr double kMaxUnmarkedSeconds = kMaxQueuedSeconds / 8;
 constexpr size_t kMaxGraphLaunches = 2048;
 constexpr size_t kMinLoopGraphLaunches = 64;
 constexpr size_t kSmallTransferBytes = size_t{64} << 10;
@@ -31,9 +32,30 @@ void fill_on_host(char* target, std::string_view pattern, size_t bytes) {
 
 }  // namespace
 
-Submission::Submission(Queue& queue, GraphCache* graphs)
+Submission::Submission(Queue& queue, GraphCache* graphs, std::shared_ptr<Pace> pace)
     : queue_(queue), device_(queue.device()), lock_(queue.mutex_), graphs_(graphs) {
   if (!queue.options().use_graphs || !queue.info().can_record_graphs) graphs_ = nullptr;
+  if (queue.info().is_gpu) pace_ = std::move(pace);
+}
+
+template <typename Command>
+void Submission::queue_command(Command command) {
+  try {
+    command();
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kResourceExhausted) throw;
+    ++queue_.issued_;  // part of it may be queued
+    queue_.mark();
+    queue_.timeline_.wait(queue_.issued_);
+    std::set<char*> held_addresses;  // their buffers may be back in the cache already
+    for (size_t index = 0; index < held_.size(); ++index) {
+      for (const Argument& argument : held_[index].arguments) {
+        if (argument.kind == Argument::Kind::kPointer) held_addresses.insert(reinterpret_cast<char*>(argument.value));
+      }
+    }
+    if (!queue_.allocator().trim(held_addresses)) throw;
+    command();
+  }
 }
 
 StorageRef Submission::allocate(size_t bytes) {
@@ -88,13 +110,14 @@ void Submission::launch(const Launch& launch, const std::string& label, size_t b
   ++queue_.launches_;
   if (!graphs_) {
     if (may_run_here(bytes) && device_.run_here(launch)) return;
-    device_.launch(launch);
+    queue_command([&] { device_.launch(launch); });
     account(bytes);
     return;
   }
   held_.add(launch);
   held_bytes_ += bytes + kCommandCost;
-  if (held_.size() == kMaxGraphLaunches) queue_held_launches();
+  bool takes_long = pace_ && pace_->seconds_for(held_bytes_) > kMaxQueuedSeconds;
+  if (held_.size() == kMaxGraphLaunches || takes_long) queue_held_launches();
 }
 
 std::unique_ptr<Event> Submission::launch_timed(const Launch& launch, size_t bytes) {
@@ -113,7 +136,7 @@ void Submission::copy(void* target, const void* source, size_t bytes) {
     std::memcpy(target, source, bytes);
     return;
   }
-  device_.copy(target, source, bytes);
+  queue_command([&] { device_.copy(target, source, bytes); });
   account(bytes);
 }
 
@@ -122,7 +145,7 @@ void Submission::fill(void* target, std::string_view pattern, size_t bytes) {
   cost_ += bytes + kCommandCost;
   queue_held_launches();
   if (may_run_here(bytes)) return fill_on_host(static_cast<char*>(target), pattern, bytes);
-  device_.fill(target, pattern, bytes);
+  queue_command([&] { device_.fill(target, pattern, bytes); });
   account(bytes);
 }
 
@@ -236,10 +259,10 @@ void Submission::wait(Ticket ticket) {
 void Submission::queue_held_launches() {
   if (held_.size() == 0) return;
   if (Graph* graph = graphs_->find(held_)) {
-    graph->replay();
+    queue_command([&] { graph->replay(); });
   } else {
     for (size_t index = 0; index < held_.size(); ++index) {
-      device_.launch(held_[index]);
+      queue_command([&] { device_.launch(held_[index]); });
       ++queue_.issued_;
     }
   }
@@ -254,8 +277,17 @@ bool Submission::may_run_here(size_t bytes) {
 }
 
 void Submission::account(size_t bytes) {
-  queue_.unmarked_cost_ += bytes + kCommandCost;
-  if (++queue_.issued_ - queue_.timeline_.last_marked() >= kMaxUnmarkedCommands) queue_.mark();
+  size_t cost = bytes + kCommandCost;
+  queue_.unmarked_cost_ += cost;
+  Forecast& unmarked = queue_.unmarked_;
+  if (pace_) {
+    if (unmarked.pace != pace_) unmarked = {unmarked.seconds, pace_, 0};
+    unmarked.paced_cost += cost;
+    // A kernel can take long over few bytes, so a new program's first work is watched closely.
+    unmarked.seconds += std::max(pace_->seconds_for(cost), pace_->is_known() ? 0 : kMaxUnmarkedSeconds);
+  }
+  Ticket commands = ++queue_.issued_ - queue_.timeline_.last_marked();
+  if (commands >= kMaxUnmarkedCommands || unmarked.seconds >= kMaxUnmarkedSeconds) queue_.mark();
 }
 
 void Submission::wait_locked() { queue_.timeline_.wait(mark()); }

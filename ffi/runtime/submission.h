@@ -16,7 +16,7 @@ namespace xpu {
 // Whatever waits lets other threads queue work meanwhile, and throws at Ctrl-C.
 class Submission {
  public:
-  explicit Submission(Queue& queue, GraphCache* graphs = nullptr);
+  explicit Submission(Queue& queue, GraphCache* graphs = nullptr, std::shared_ptr<Pace> pace = nullptr);
 
   Queue& queue() const { return queue_; }
 
@@ -75,6 +75,9 @@ class Submission {
 
  private:
   void queue_held_launches();
+  // A driver may find only as it queues a command that memory is short. Then this empties the cache and tries again.
+  template <typename Command>
+  void queue_command(Command command);
   // On the CPU, handing brief work to an idle device's threads takes longer than doing it.
   bool may_run_here(size_t bytes);
   void account(size_t bytes);
@@ -87,6 +90,7 @@ class Submission {
   Device& device_;
   std::unique_lock<FairMutex> lock_;
   GraphCache* graphs_;
+  std::shared_ptr<Pace> pace_;
   LaunchList held_;
   size_t held_bytes_ = 0;
   size_t cost_ = 0;

@@ -16,13 +16,13 @@ LAUNCHES = 6
 SIZES = [1000] * 12 + [1, 129, 5000, 300] * 4
 
 
-def chain():
+def chain(launches=LAUNCHES, groups=("floordiv", ("add", SIZE, 127), 128)):
     commands = []
-    for source in range(LAUNCHES):
+    for source in range(launches):
         arguments = ops.Pointer(source + 1), ops.Pointer(source), ops.Scalar(3), ops.Scalar(source), ops.Scalar(SIZE)
-        launch = ops.Launch(kernel_named("affine"), arguments, (("floordiv", ("add", SIZE, 127), 128), 1, 1))
+        launch = ops.Launch(kernel_named("affine"), arguments, (groups, 1, 1))
         commands += [ops.Allocate(source + 1, ("mul", SIZE, 4)), launch, ops.Release(source)]
-    return ops.Program("chain", (VECTOR,), ((LAUNCHES, VECTOR),), tuple(commands), LAUNCHES + 1, 1)
+    return ops.Program("chain", (VECTOR,), ((launches, VECTOR),), tuple(commands), launches + 1, 1)
 
 
 def is_right(result, values):

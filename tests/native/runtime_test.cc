@@ -117,6 +117,19 @@ TEST(out_of_memory_empties_the_cache_and_then_fails) {
   EXPECT(allocate(2) != nullptr);
 }
 
+TEST(a_small_block_in_use_outlives_the_emptying_of_the_cache) {
+  std::vector<Array> arrays;
+  for (int index = 0; index < 100; ++index) arrays.push_back(rig.put(counting(20'000, index)));
+  Array kept = arrays[50];
+  arrays.clear();
+  rig.queue->wait(rig.queue->last_ticket());
+  EXPECT(rig.queue->allocator().trim());
+  EXPECT(rig.queue->allocator().stats().bytes_reserved <= size_t{2} << 20);
+  for (int index = 0; index < 100; ++index) arrays.push_back(rig.put(counting(20'000, -index)));
+  EXPECT(values_of(kept) == counting(20'000, 50));
+  for (int index = 0; index < 100; ++index) EXPECT(values_of(arrays[index]) == counting(20'000, -index));
+}
+
 TEST(checking_poisons_and_guards) {
   Rig checked(rig.kind, {.check_memory = true});
   auto run = [&](int64_t count) {

@@ -1,7 +1,15 @@
 // Level Zero over two simulated devices, declared by the real header.
-// SIMULATED_VERSION sets the API version; with SIMULATED_LOSS=N, the devices are lost at the Nth launch.
-// With SIMULATED_PEERS=0 they cannot reach each other's memory.
+// It has the quirks of Intel's driver that we know of. These SIMULATED_* variables change it:
+//   VERSION, BUILD  of the API and of the driver
+//   PEERS           0 if the devices cannot reach each other's memory
+//   LOSS            the devices are lost at this launch
+//   LAUNCH_MS       how long a launch takes; the devices are lost when more than WATCHDOG_MS of them are queued
+//   FREE_BYTES      what other programs leave of the memory. Beyond it allocations succeed, and launches fail
+//   INTEGRATED      1 if the memory is the host's
 #include <level_zero/ze_api.h>
+
+#include <atomic>
+#include <thread>
 
 #include "tests/drivers/simulated/device.h"
 
@@ -13,6 +21,15 @@ constexpr ze_result_t kOk = ZE_RESULT_SUCCESS;
 const long version = setting("SIMULATED_VERSION", ZE_API_VERSION_1_9);
 long launches_until_loss = setting("SIMULATED_LOSS", INT32_MAX);
 const bool are_peers = setting("SIMULATED_PEERS", 1);
+const long build = setting("SIMULATED_BUILD", version >= ZE_API_VERSION_1_9 ? 39122 : 0);
+const bool has_in_order_lists = version >= ZE_API_VERSION_1_7 || build >= 32149;
+const long launch_ms = setting("SIMULATED_LAUNCH_MS", 0), watchdog_ms = setting("SIMULATED_WATCHDOG_MS", 20'000);
+const size_t free_bytes = setting("SIMULATED_FREE_BYTES", INT64_MAX);
+std::atomic<long> queued_ms = 0;
+std::map<void*, size_t> allocations;
+size_t used_bytes = 0;  // of device memory, which is given out in pages
+constexpr size_t kPageBytes = 64 << 10;
+long barriers = 0;
 int objects[2];  // addresses for handles that hold nothing
 
 struct Allocation {
@@ -96,6 +113,7 @@ ze_result_t listing(uint32_t available, uint32_t* count, Item* items, Describe d
 }
 
 ze_result_t await(const Signal& signal, uint64_t timeout) {
+  if (launch_ms && timeout == 0 && queued_ms > 0) return signal.is_set ? kOk : ZE_RESULT_NOT_READY;
   const bool is_set = Queue::run_until([&] { return signal.is_set; }, timeout == UINT64_MAX);
   if (is_set && launches_until_loss <= 0) return ZE_RESULT_ERROR_DEVICE_LOST;
   return is_set ? kOk : ZE_RESULT_NOT_READY;
@@ -107,11 +125,21 @@ ze_result_t reset(Signal& signal) {
   return kOk;
 }
 
+void note_queued(size_t launches) {
+  if ((queued_ms += launches * launch_ms) > watchdog_ms) launches_until_loss = 0;
+}
+
 }  // namespace
 
+extern "C" size_t simulated_used_bytes() { return used_bytes; }
+extern "C" long simulated_barriers() { return barriers; }
+
 ze_result_t zeInit(ze_init_flags_t) { return kOk; }
-ze_result_t zeDriverGetProperties(ze_driver_handle_t, ze_driver_properties_t*) { return kOk; }
 ze_result_t zeDevicePciGetPropertiesExt(ze_device_handle_t, ze_pci_ext_properties_t*) { return kOk; }
+
+ze_result_t zeDriverGetProperties(ze_driver_handle_t, ze_driver_properties_t* out) {
+  return after([&] { out->driverVersion = 0x01030000 + build; });
+}
 
 ze_result_t zeDriverGet(uint32_t* count, ze_driver_handle_t* drivers) {
   return listing(1, count, drivers, [](auto& driver, uint32_t) { give(&driver, objects); });
@@ -138,6 +166,7 @@ ze_result_t zeDeviceGetProperties(ze_device_handle_t, ze_device_properties_t* ou
   std::strcpy(out->name, "Simulated");
   out->type = ZE_DEVICE_TYPE_GPU;
   out->vendorId = 0x8086;
+  out->flags = setting("SIMULATED_INTEGRATED", 0) ? ZE_DEVICE_PROPERTY_FLAG_INTEGRATED : 0;
   out->maxMemAllocSize = kMemoryBytes;
   out->numSlices = out->numSubslicesPerSlice = out->numEUsPerSubslice = out->numThreadsPerEU = 8;
   out->timerResolution = out->stype == ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2 ? 1'000'000'000 : 1;
@@ -179,6 +208,7 @@ ze_result_t zeMemAllocDevice(ze_context_handle_t context, const ze_device_mem_al
                              ze_device_handle_t device, void** address) {
   std::lock_guard lock(memory_mutex);
   *address = allocate(bytes);
+  if (*address) used_bytes += allocations[*address] = (bytes + kPageBytes - 1) / kPageBytes * kPageBytes;
   return after([&] { device_memory[static_cast<char*>(*address)] = {*address ? bytes : 0, context, device}; });
 }
 
@@ -187,13 +217,14 @@ ze_result_t zeMemAllocHost(ze_context_handle_t, const ze_host_mem_alloc_desc_t*,
 }
 
 ze_result_t zeMemFree(ze_context_handle_t, void* address) {
+  std::lock_guard lock(memory_mutex);
   for (List* list : recorded_lists) {
     for (const Launch& launch : list->launches) {
-      list->names_freed_memory |= launch.arguments[0] == reinterpret_cast<uint64_t>(address);
+      list->names_freed_memory |= launch.arguments[0] - reinterpret_cast<uint64_t>(address) < allocations[address];
     }
   }
-  std::lock_guard lock(memory_mutex);
   device_memory.erase(static_cast<char*>(address));
+  if (auto allocation = allocations.extract(address)) used_bytes -= allocation.mapped();
   return after([&] { std::free(address); });
 }
 
@@ -262,7 +293,7 @@ ze_result_t zeFenceHostSynchronize(ze_fence_handle_t fence, uint64_t timeout) {
 
 ze_result_t zeCommandListCreateImmediate(ze_context_handle_t context, ze_device_handle_t device,
                                          const ze_command_queue_desc_t* queue, ze_command_list_handle_t* list) {
-  const bool is_in_order = version >= ZE_API_VERSION_1_7 && queue->flags & ZE_COMMAND_QUEUE_FLAG_IN_ORDER;
+  const bool is_in_order = has_in_order_lists && queue->flags & ZE_COMMAND_QUEUE_FLAG_IN_ORDER;
   auto* made = new List{is_in_order, false, std::make_unique<Queue>()};
   made->only_copies = queue->ordinal == 0;
   made->context = context;
@@ -272,7 +303,7 @@ ze_result_t zeCommandListCreateImmediate(ze_context_handle_t context, ze_device_
 
 ze_result_t zeCommandListCreate(ze_context_handle_t, ze_device_handle_t, const ze_command_list_desc_t* description,
                                 ze_command_list_handle_t* list) {
-  const bool is_in_order = version >= ZE_API_VERSION_1_7 && description->flags & ZE_COMMAND_LIST_FLAG_IN_ORDER;
+  const bool is_in_order = has_in_order_lists && description->flags & ZE_COMMAND_LIST_FLAG_IN_ORDER;
   return after([&] { give(list, *recorded_lists.insert(new List{is_in_order, description->pNext != nullptr}).first); });
 }
 
@@ -288,6 +319,7 @@ ze_result_t zeCommandListDestroy(ze_command_list_handle_t list) {
 
 ze_result_t zeCommandListAppendBarrier(ze_command_list_handle_t list, ze_event_handle_t signal, uint32_t,
                                        ze_event_handle_t*) {
+  barriers += signal == nullptr;
   return after([&] { as<List>(list).add({[] {}}, signal); });
 }
 
@@ -314,6 +346,8 @@ ze_result_t zeCommandListAppendMemoryCopy(ze_command_list_handle_t list, void* t
 ze_result_t zeCommandListAppendMemoryFill(ze_command_list_handle_t list, void* target, const void* pattern,
                                           size_t pattern_bytes, size_t bytes, ze_event_handle_t signal, uint32_t,
                                           ze_event_handle_t*) {
+  if (pattern_bytes > 1) used_bytes += kPageBytes;  // until the list is destroyed
+  bytes = static_cast<uint32_t>(bytes);
   return after([&] { as<List>(list).add({filling(target, pattern, pattern_bytes, bytes), false}, signal); });
 }
 
@@ -321,10 +355,19 @@ ze_result_t zeCommandListAppendLaunchKernel(ze_command_list_handle_t list, ze_ke
                                             const ze_group_count_t* groups, ze_event_handle_t signal, uint32_t,
                                             ze_event_handle_t*) {
   rule(!as<List>(list).only_copies, "kernels go to a compute queue");
+  if (as<List>(list).immediate) {
+    if (used_bytes > free_bytes) return ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
+    note_queued(1);
+  }
   --launches_until_loss;
   Launch& launch = as<List>(list).launches.emplace_back(as<Launch>(kernel));
   launch.groups = std::bit_cast<std::array<uint32_t, 3>>(*groups);
-  return after([&] { as<List>(list).add({std::ref(launch), false}, signal); });
+  const auto run = [&launch] {
+    launch();
+    std::this_thread::sleep_for(std::chrono::milliseconds(launch_ms));
+    queued_ms -= launch_ms;
+  };
+  return after([&] { as<List>(list).add({run, false}, signal); });
 }
 
 ze_result_t zeCommandListGetNextCommandIdExp(ze_command_list_handle_t list, const ze_mutable_command_id_exp_desc_t*,
@@ -342,6 +385,7 @@ ze_result_t zeCommandListUpdateMutableCommandsExp(ze_command_list_handle_t handl
     if (as<const ze_base_desc_t>(link).stype == ZE_STRUCTURE_TYPE_MUTABLE_GROUP_COUNT_EXP_DESC) {
       const auto& change = as<const ze_mutable_group_count_exp_desc_t>(link);
       list.launches.at(change.commandId).groups = std::bit_cast<std::array<uint32_t, 3>>(*change.pGroupCount);
+      if (build < 36015) list.launches.at(change.commandId).arguments[2] = change.pGroupCount->groupCountX;
     } else {
       const auto& change = as<const ze_mutable_kernel_argument_exp_desc_t>(link);
       list.launches.at(change.commandId).set(change.argIndex, change.pArgValue);
@@ -362,6 +406,8 @@ ze_result_t zeCommandQueueExecuteCommandLists(ze_command_queue_handle_t queue, u
   List& list = as<List>(*lists);
   rule(list.is_closed && !list.is_in_flight, "only a closed, idle list is submitted");
   rule(!list.names_freed_memory, "a list is not submitted after memory that it names was freed");
+  if (used_bytes > free_bytes) return ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
+  note_queued(list.launches.size());
   list.is_in_flight = true;
   for (const Command& command : list.commands) as<Queue>(queue).add(command);
   as<Queue>(queue).add({List::signalling(&as<Signal>(fence), [&list] { list.is_in_flight = false; })});

@@ -1,0 +1,111 @@
+"""What is known of Intel's GPU driver, played by the stand-in for Level Zero."""
+
+import pytest
+
+from tests.drivers.conformance import Subject
+from tests.drivers.test_replays import report_of
+
+slow = pytest.mark.slow
+
+PRELUDE = """
+import ctypes, numpy as np
+from jax_xpu._runtime import device_list, loader, transfers
+from tests.drivers.replays import chain, is_right
+
+driver, device = ctypes.CDLL("libze_loader.so.1"), device_list.devices()[0]
+driver.simulated_used_bytes.restype = ctypes.c_size_t
+
+def put(count):
+    return transfers.upload(np.arange(count, dtype=np.int32), device)
+"""
+
+
+def printed(script, settings=(), **behaviour):
+    subject = Subject.simulated("level_zero", **{f"SIMULATED_{name}": str(x) for name, x in behaviour.items()})
+    process = subject.run_python("-c", PRELUDE + script, **{"JAX_XPU_FIRST_CHECK": "0", **dict(settings)})
+    assert process.returncode == 0, process.stderr
+    return process.stdout.split()
+
+
+@slow
+@pytest.mark.parametrize(("launches", "calls", "count"), [(1, 40, 8), (4, 10, 8), (40, 1, 32 << 20)])
+def test_slow_work_is_never_queued_for_so_long_that_the_gpu_is_reset(launches, calls, count):
+    """Within a program's first call, only the size of its arrays tells that it may be slow."""
+    script = f"""
+executable, x = loader.load(chain({launches}, groups=1), device), put({count})
+for _ in range({calls}):
+    executable.run([x])
+device.queue.synchronize()
+print("alive")
+"""
+    assert printed(script, LAUNCH_MS=300, WATCHDOG_MS=10_000) == ["alive"]
+
+
+def test_fills_keep_no_memory_in_the_driver():
+    script = """
+import jax, jax.numpy as jnp
+for value in (0, 1):
+    full = jax.jit(lambda: jnp.full(50_001, value))
+    assert all((np.asarray(full()) == value).all() for _ in range(10))
+print(driver.simulated_used_bytes())
+"""
+    assert int(*printed(script)) <= 2 << 20
+
+
+def test_small_arrays_share_the_drivers_pages():
+    script = """
+import jax
+arrays = [jax.device_put(np.int32(number)) for number in range(200)]
+assert [int(x) for x in arrays] == list(range(200))
+print(driver.simulated_used_bytes(), jax.devices()[0].memory_stats()["pool_bytes"])
+"""
+    used, counted = map(int, printed(script))
+    assert used == counted <= 2 << 20
+
+
+@slow
+def test_a_driver_whose_updates_corrupt_arguments_gets_none():
+    assert report_of(Subject.simulated("level_zero", SIMULATED_BUILD="35096"))["right"]
+
+
+@pytest.mark.parametrize(("build", "has_barriers"), [(32149, False), pytest.param(32148, True, marks=slow)])
+def test_launches_get_barriers_only_where_the_build_needs_them(build, has_barriers):
+    script = """
+[y] = loader.load(chain(), device).run([put(300)])
+print(is_right(y, np.arange(300, dtype=np.int32)), driver.simulated_barriers() > 0)
+"""
+    assert printed(script, VERSION="0x10006", BUILD=build) == ["True", str(has_barriers)]
+
+
+@pytest.mark.parametrize(
+    ("graphs", "calls_before"), [("1", 0), pytest.param("1", 3, marks=slow), pytest.param("0", 0, marks=slow)]
+)
+def test_a_launch_that_finds_memory_short_empties_the_cache(graphs, calls_before):
+    script = f"""
+executable, x = loader.load(chain(), device), put(1 << 20)
+for _ in range({calls_before}):
+    executable.run([x])
+put(10 << 20)
+print(is_right(*executable.run([x]), np.arange(1 << 20, dtype=np.int32)))
+"""
+    assert printed(script, {"JAX_XPU_GRAPHS": graphs}, FREE_BYTES=30 << 20) == ["True"]
+
+
+@slow
+@pytest.mark.parametrize(
+    ("integrated", "limit", "mebibytes"),
+    [(0, "", 972), (1, "", 768), (1, "900M", 900), (0, "100M", 100), (0, "5G", 1024)],
+)
+def test_other_programs_are_left_some_memory(integrated, limit, mebibytes):
+    script = f"""
+import jax, jax.numpy as jnp
+print(jax.devices()[0].memory_stats()["bytes_limit"] >> 20)
+try:
+    jax.jit(lambda: jnp.zeros({mebibytes + 1} << 20, "int8"))()
+except RuntimeError as error:
+    print(str(error).partition(":")[0])
+"""
+    assert printed(script, {"JAX_XPU_MEMORY_LIMIT": limit}, INTEGRATED=integrated) == [
+        str(mebibytes),
+        "RESOURCE_EXHAUSTED",
+    ]
