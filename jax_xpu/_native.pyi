@@ -49,6 +49,7 @@ class Driver:
         check_memory: bool = False,
         use_peer_copies: bool = True,
         memory_limit: int = ...,
+        headroom: int = 0,
     ) -> Queue: ...
 
 class Queue:

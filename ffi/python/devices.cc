@@ -95,15 +95,16 @@ void define_device_info(nb::module_& module) {
 
 void define_queue(nb::module_& module) {
   auto open = [](Driver& driver, size_t index, bool use_graphs, bool check_memory, bool use_peer_copies,
-                 uint64_t memory_limit) {
+                 uint64_t memory_limit, uint64_t headroom) {
     nb::gil_scoped_release no_gil;
-    return Queue::open(driver.shared_from_this(), index, {use_graphs, check_memory, use_peer_copies, memory_limit});
+    return Queue::open(driver.shared_from_this(), index,
+                       {use_graphs, check_memory, use_peer_copies, memory_limit, headroom});
   };
   nb::class_<Driver>(module, "Driver")
       .def(nb::new_(&load_driver), "kind"_a, "library"_a)
       .def("devices", &Driver::devices)
       .def("open", open, "index"_a, "use_graphs"_a = true, "check_memory"_a = false, "use_peer_copies"_a = true,
-           "memory_limit"_a = UINT64_MAX);
+           "memory_limit"_a = UINT64_MAX, "headroom"_a = 0);
   nb::class_<Queue>(module, "Queue")
       .def_prop_ro("info", [](Queue& queue) { return queue.info(); })
       .def_prop_ro("is_inherited", &Queue::is_inherited)

@@ -21,7 +21,7 @@ size_t block_size(size_t bytes) {
 }  // namespace
 
 template <typename Suits>
-std::optional<Allocator::Block> Allocator::acquire_if(size_t bytes, Suits suits) {
+std::optional<Allocator::Block> Allocator::acquire_if(size_t bytes, size_t left_free, Suits suits) {
   size_t size = std::min<size_t>(block_size(bytes), info_.max_allocation_bytes);
   std::lock_guard lock(mutex_);
   std::optional<Block> block;
@@ -32,7 +32,7 @@ std::optional<Allocator::Block> Allocator::acquire_if(size_t bytes, Suits suits)
   if (block) {
     cached_.erase(std::prev(fit));
   } else {
-    block = is_from_slab(size) ? cut_from_slab(size) : reserve(size);
+    block = is_from_slab(size) ? cut_from_slab(size, left_free) : reserve(size, left_free);
   }
   if (!block) return std::nullopt;
   stats_.bytes_in_use += block->size;
@@ -45,11 +45,15 @@ std::optional<Allocator::Block> Allocator::acquire_if(size_t bytes, Suits suits)
 }
 
 std::optional<Allocator::Block> Allocator::acquire(size_t bytes) {
-  return acquire_if(bytes, [](const auto&) { return true; });
+  return acquire_if(bytes, headroom_, [](const auto&) { return true; });
+}
+
+std::optional<Allocator::Block> Allocator::acquire_with_headroom(size_t bytes) {
+  return acquire_if(bytes, 0, [](const auto&) { return true; });
 }
 
 std::optional<Allocator::Block> Allocator::acquire_idle(size_t bytes, Ticket issued, Ticket done) {
-  return acquire_if(bytes, [&](std::optional<Ticket>& unused_after) {
+  return acquire_if(bytes, headroom_, [&](std::optional<Ticket>& unused_after) {
     if (!unused_after) unused_after = issued;
     return *unused_after <= done;
   });
@@ -59,9 +63,9 @@ bool Allocator::is_from_slab(size_t size) const {
   return info_.is_gpu && memory_ != Memory::kPinned && size < kLeastOwnAllocation;
 }
 
-std::optional<Allocator::Block> Allocator::cut_from_slab(size_t size) {
+std::optional<Allocator::Block> Allocator::cut_from_slab(size_t size, size_t left_free) {
   if (!newest_slab_ || slabs_.at(newest_slab_) + size > kSlabBytes) {
-    std::optional<Block> slab = reserve(kSlabBytes);
+    std::optional<Block> slab = reserve(kSlabBytes, left_free);
     if (!slab) return std::nullopt;
     newest_slab_ = static_cast<char*>(slab->address);
   }
@@ -69,14 +73,14 @@ std::optional<Allocator::Block> Allocator::cut_from_slab(size_t size) {
   return Block{size, newest_slab_ + std::exchange(cut_bytes, cut_bytes + size)};
 }
 
-std::optional<Allocator::Block> Allocator::reserve(size_t size) {
+std::optional<Allocator::Block> Allocator::reserve(size_t size, size_t left_free) {
   // Ever new sizes would otherwise fill the device, and on a CPU or an integrated GPU that is the host's memory.
   // Slabs do not count, since one block in use keeps a whole slab.
   size_t cached_bytes =
       stats_.bytes_reserved - slabs_.size() * kSlabBytes - (stats_.bytes_in_use - small_bytes_in_use_);
   if (cached_bytes > kCacheFloor + 2 * highest_use_) return std::nullopt;
   // Drivers that overcommit would succeed here, and fail at the first use.
-  if (stats_.bytes_reserved + size > info_.memory_bytes) return std::nullopt;
+  if (stats_.bytes_reserved + size + left_free > info_.memory_bytes) return std::nullopt;
   void* address = memory_ == Memory::kPinned ? device_.allocate_pinned(size) : device_.allocate(size);
   if (!address) return std::nullopt;
   stats_.bytes_reserved += size;

@@ -38,13 +38,16 @@ class Allocator {
 
   enum class Memory { kDevice, kPinned };
 
-  Allocator(Device& device, const DeviceInfo& info, Memory memory = Memory::kDevice)
-      : device_(device), info_(info), memory_(memory) {}
+  Allocator(Device& device, const DeviceInfo& info, Memory memory = Memory::kDevice, size_t headroom = 0)
+      : device_(device), info_(info), memory_(memory), headroom_(headroom) {}
   ~Allocator() { trim(); }
 
   // Nothing if the cache has no such block, and the device is full or the cache has outgrown its use.
+  // The headroom counts as full.
   std::optional<Block> acquire(size_t bytes);
-  // The same, of the blocks that no queued work uses. All work so far is in the queue, and `done` is known to be done.
+  // For when the cache has been emptied, and arrays need the headroom too.
+  std::optional<Block> acquire_with_headroom(size_t bytes);
+  // As `acquire`, of the blocks that no queued work uses. All work so far is in the queue, and `done` is known to be done.
   std::optional<Block> acquire_idle(size_t bytes, Ticket issued, Ticket done);
   void release(Block block);
   // Frees the cached blocks, but for those that hold one of the addresses. No queued work may use them.
@@ -59,15 +62,16 @@ class Allocator {
   using Cache = std::map<Block, std::optional<Ticket>>;
 
   template <typename Suits>
-  std::optional<Block> acquire_if(size_t bytes, Suits suits);
+  std::optional<Block> acquire_if(size_t bytes, size_t left_free, Suits suits);
   bool is_from_slab(size_t size) const;
-  std::optional<Block> reserve(size_t size);
-  std::optional<Block> cut_from_slab(size_t size);
+  std::optional<Block> reserve(size_t size, size_t left_free);
+  std::optional<Block> cut_from_slab(size_t size, size_t left_free);
   void free(Block block);
 
   Device& device_;
   const DeviceInfo& info_;
   Memory memory_;
+  size_t headroom_;  // for other programs
   mutable std::mutex mutex_;
   Cache cached_;
   std::map<char*, size_t> slabs_;  // with the bytes that were cut from each

@@ -32,7 +32,7 @@ Queue::Queue(std::shared_ptr<Driver> driver, size_t index, QueueOptions options)
       info_(driver_->devices().at(index)),
       options_(options),
       device_(driver_->open(index)),
-      allocator_(*device_, info_),
+      allocator_(*device_, info_, Allocator::Memory::kDevice, options.headroom),
       pinned_allocator_(*device_, info_, Allocator::Memory::kPinned),
       bounce_(*this, *device_),
       fork_depth_(fork_depth()) {

@@ -19,6 +19,7 @@ struct QueueOptions {
   bool check_memory = false;  // poison fresh memory, and check its edges after every launch
   bool use_peer_copies = true;  // where the driver allows them
   uint64_t memory_limit = UINT64_MAX;
+  uint64_t headroom = 0;  // bytes under the limit that arrays may take, but the cache gives up first
 };
 
 // A thread that unlocks it and locks it again lets a waiting thread go first.

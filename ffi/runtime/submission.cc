@@ -95,7 +95,7 @@ Allocator::Block Submission::acquire(Allocator& allocator, size_t bytes) {
   wait(flush());
   wait_locked();  // for what other threads queued meanwhile
   allocator.trim();
-  if (auto block = allocator.acquire(bytes)) return *block;
+  if (auto block = allocator.acquire_with_headroom(bytes)) return *block;
   throw failure("arrays hold " + std::to_string(allocator.stats().bytes_in_use) + " of its " +
                 std::to_string(info.memory_bytes) + " bytes");
 }

@@ -30,7 +30,7 @@ def initialize() -> None:
         open_device=lambda index: device_list.devices()[index].queue,
         compile=_compile_program,
         take_trace=profiling.take_trace,
-        **({"processes": cluster.processes} if _jax_internals.distributed_job() else {}),
+        processes=cluster.processes if _jax_internals.distributed_job() else None,
     )
     # With JAX_PLATFORMS set, the priority is not used, and finding a GPU would load drivers for nothing.
     is_default = not jax.config.values["jax_platforms"] and device_list.has_intel_gpu()

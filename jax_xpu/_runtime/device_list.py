@@ -18,7 +18,7 @@ from jax_xpu._settings import Selector, SettingError, settings
 from xpu_compiler.target import TARGETS, Target
 
 _INTEL_GPU_FAMILIES = ("level_zero", "opencl:gpu")  # the better driver first
-_DISCRETE_SHARE, _INTEGRATED_SHARE = 0.95, 0.75  # of the memory that a driver reports
+_DISCRETE_HEADROOM, _INTEGRATED_HEADROOM = 0.05, 0.25  # of the memory that a driver reports
 
 
 class Device:
@@ -104,20 +104,23 @@ class Device:
     def _found(self) -> drivers.Found:
         return drivers.find(self.selector.family if self.is_gpu else "opencl:cpu")[self.selector.index or 0]
 
-    def _usual_memory_limit(self) -> int | None:
+    def _headroom(self) -> int:
         """Intel's driver reports nearly all the memory, whatever the desktop and other programs hold of it."""
-        if self.selector.family not in _INTEL_GPU_FAMILIES:
-            return None
-        return int(self.info.memory_bytes * (_INTEGRATED_SHARE if self.info.is_integrated else _DISCRETE_SHARE))
+        if self.selector.family not in _INTEL_GPU_FAMILIES or settings().memory_limit_bytes:
+            return 0
+        return int(self.info.memory_bytes * (_INTEGRATED_HEADROOM if self.info.is_integrated else _DISCRETE_HEADROOM))
 
     def _open(self) -> _native.Queue:
         chosen = settings()
-        chosen = replace(chosen, graphs=chosen.graphs and "replay" not in self.disabled)
-        staging = {} if chosen.peer_copies else {"use_peer_copies": False}
         with nullcontext() if self.is_gpu else drivers.exporting_cpu_compiler_options():
-            limit = chosen.memory_limit_bytes or self._usual_memory_limit()
-            limits = {"memory_limit": min(limit, self.info.memory_bytes)} if limit else {}
-            queue = self._found.driver.open(self._found.index, chosen.graphs, chosen.check_memory, **staging, **limits)
+            queue = self._found.driver.open(
+                self._found.index,
+                use_graphs=chosen.graphs and "replay" not in self.disabled,
+                check_memory=chosen.check_memory,
+                use_peer_copies=chosen.peer_copies,
+                memory_limit=min(chosen.memory_limit_bytes or self.info.memory_bytes, self.info.memory_bytes),
+                headroom=self._headroom(),
+            )
         if chosen.profile:
             queue.start_profile()
         return queue

@@ -92,11 +92,26 @@ print(is_right(*executable.run([x]), np.arange(1 << 20, dtype=np.int32)))
 
 
 @slow
+@pytest.mark.parametrize(("integrated", "held"), [(0, 896), (1, 512)])
+def test_the_cache_leaves_other_programs_some_memory_that_arrays_may_still_take(integrated, held):
+    script = """
+import jax, jax.numpy as jnp
+def zeros(mebibytes):
+    return jax.jit(lambda: jnp.zeros(mebibytes << 20, "int8"))().block_until_ready()
+zeros(384).delete()
+kept = [zeros(256), zeros(256)]
+print(driver.simulated_used_bytes() >> 25 << 5)
+kept += [zeros(384), zeros(120)]
+print(jax.devices()[0].memory_stats()["bytes_in_use"] >> 20)
+"""
+    assert printed(script, INTEGRATED=integrated) == [str(held), "1016"]
+
+
+@slow
 @pytest.mark.parametrize(
-    ("integrated", "limit", "mebibytes"),
-    [(0, "", 972), (1, "", 768), (1, "900M", 900), (0, "100M", 100), (0, "5G", 1024)],
+    ("integrated", "limit", "mebibytes"), [(1, "", 1024), (1, "900M", 900), (0, "100M", 100), (0, "5G", 1024)]
 )
-def test_other_programs_are_left_some_memory(integrated, limit, mebibytes):
+def test_memory_limit(integrated, limit, mebibytes):
     script = f"""
 import jax, jax.numpy as jnp
 print(jax.devices()[0].memory_stats()["bytes_limit"] >> 20)
