@@ -138,7 +138,13 @@ def test_the_report_names_the_gpus_and_the_loader():
     subject = Subject.simulated("level_zero")
     process = subject.run_python("-m", "jax_xpu", "doctor", "--quick")
     assert process.returncode == 0, process.stdout + process.stderr
-    for words in ("level_zero:1", "driver 1.9.0", "libze_loader.so.1", "level_zero:0, target generic", "Failures: 0"):
+    for words in (
+        "level_zero:1",
+        "driver 1.9.39122",
+        "libze_loader.so.1",
+        "level_zero:0, target generic",
+        "Failures: 0",
+    ):
         assert words in process.stdout
 
 
