@@ -85,6 +85,7 @@ class Finder:
             if seed.op == "dot" or self._price_of(result) < timing.ordinary_time(stretch.members, self._target):
                 members = [x for x in stretch.members if x.op != "view" or x in result.outputs]
                 self._taken.update(x for node in members for x in node.values)
+                self._outputs.update(result.inputs)  # through its leading nodes, it reads more than its members do
                 return Joined(members, result)
         return None
 
