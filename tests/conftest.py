@@ -14,6 +14,13 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 checking.turn_on_when(lambda: True)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("slow_when_emulated") and "emulate" in DEVICE_NAMES[item.callspec.params["device"]]:
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(params=range(len(DEVICE_NAMES)), ids=DEVICE_NAMES)
 def device(request):
     """Runs the test on each `xpu` device in turn."""

@@ -19,6 +19,7 @@ from benchmarks.suite import all_cases
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.mark.slow
 def test_command_writes_its_results(tmp_path):
     command = [sys.executable, "-m", "benchmarks", "--quick", "--output", tmp_path, "trivial_call", "rms_*rm"]
     subprocess.run(command, check=True, cwd=ROOT)

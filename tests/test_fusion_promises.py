@@ -62,6 +62,7 @@ def test_bfloat16_matmul_uses_dpas(target, has_dpas):
     assert ("matrix_mad" in kernel.asm["llir"]) == has_dpas
 
 
+@pytest.mark.slow_when_emulated
 def test_twelve_layers_compile_no_more_kernels_than_two(device):
     def forward(layers):
         config = gpt2.Config(layers, heads=2, width=32, vocabulary=101, positions=16)

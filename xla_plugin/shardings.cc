@@ -25,17 +25,17 @@ PJRT_Error* answer(ShardingsArgs* args) {
   return nullptr;
 }
 
-struct Extension {
-  PJRT_Extension_Base base{sizeof(Extension), PJRT_Extension_Type_Shardings, nullptr};
+struct ShardingsExtension {
+  PJRT_Extension_Base base{sizeof(ShardingsExtension), PJRT_Extension_Type_Shardings, nullptr};
   PJRT_Error* (*parameters)(ShardingsArgs*) = answer<&ExecutableInfo::parameter_shardings>;
   PJRT_Error* (*results)(ShardingsArgs*) = answer<&ExecutableInfo::result_shardings>;
-} extension;
+} shardings_extension;
 
 }  // namespace
 
 void define_shardings_api(PJRT_Api& api) {
-  extension.base.next = api.extension_start;
-  api.extension_start = &extension.base;
+  shardings_extension.base.next = api.extension_start;
+  api.extension_start = &shardings_extension.base;
 }
 
 }  // namespace xpu::pjrt

@@ -16,13 +16,13 @@ constexpr int kErrorsReturn = 0x54000001;
 constexpr int kThreadMultiple = 3;
 constexpr size_t kMaxText = 512;  // of a port's name or an error
 
-struct Status {
-  int fields[5];
-};
-
 }  // namespace
 
 struct Mpi::Api {
+  struct Status {
+    int fields[5];
+  };
+
   Library library;
   XPU_SYMBOL(int, MPI_Initialized, int* flag);
   XPU_SYMBOL(int, MPI_Init_thread, int* count, char*** arguments, int required, int* provided);
@@ -82,7 +82,7 @@ Mpi::Request Mpi::receive(Connection from, void* data, size_t bytes) {
 
 bool Mpi::is_done(Request& request) {
   int flag = 0;
-  Status status;
+  Api::Status status;
   check(api_->MPI_Test(&request, &flag, &status), "deliver a message");
   return flag;
 }

@@ -119,6 +119,7 @@ def test_attention(device, attend, queries, keys, shared_heads, depth, is_causal
         assert_matches_cpu(device, partial(attend, is_causal=is_causal), q, k, v, atol=1e-5)
 
 
+@pytest.mark.slow_when_emulated
 def test_attention_gradients(device):
     gradients = jax.grad(lambda *qkv: jnp.sin(plain_attention(*qkv, is_causal=True)).sum(), (0, 1, 2))
     with jax.default_matmul_precision("highest"):

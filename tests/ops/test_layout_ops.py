@@ -39,6 +39,7 @@ def test_layout(device, name, shape):
 
 
 @pytest.mark.parametrize("dtype", (*FLOATS, *INTEGERS, "bool"))
+@pytest.mark.slow_when_emulated
 def test_every_type_moves_unchanged(device, dtype):
     def function(x, index):
         y = jnp.concatenate([x.reshape(37, 29).T[::-1, 1:], x[:72].reshape(2, 36)])

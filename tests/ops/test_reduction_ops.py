@@ -38,7 +38,13 @@ def test_shapes(device, shape, axis):
 
 
 @pytest.mark.parametrize("axis", (pytest.param(0, marks=pytest.mark.slow), 1))
-@pytest.mark.parametrize("dtype", (*FLOATS, "float64", *INTEGERS))
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        pytest.param(x, marks=() if x in ("float32", "bfloat16", "int8", "uint64") else pytest.mark.slow_when_emulated)
+        for x in (*FLOATS, "float64", *INTEGERS)
+    ],
+)
 def test_types(device_for, dtype, axis):
     def function(small, edges):
         results = [small.sum(axis, dtype), (small % 2 + (small < 2)).prod(axis, dtype)]
@@ -135,6 +141,7 @@ NORMALISATIONS = {
 
 @pytest.mark.parametrize("shape", [(13, 77), pytest.param((3, 20_011), marks=pytest.mark.slow)], ids=str)
 @pytest.mark.parametrize("name", NORMALISATIONS)
+@pytest.mark.slow_when_emulated
 def test_normalisations_and_their_gradients(device, name, shape):
     def function(x, w):
         y, pull_back = jax.vjp(NORMALISATIONS[name], x, w)

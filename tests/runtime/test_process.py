@@ -185,6 +185,7 @@ def endless_build(build):
     return endless
 
 
+@pytest.mark.slow
 def test_a_damaged_or_shared_cache_changes_no_result(tmp_path):
     def results(count):
         running = [process.start(ADD_ONE, JAX_XPU_CACHE_DIR=tmp_path / "cache") for _ in range(count)]

@@ -14,12 +14,13 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize("number, name", list(enumerate(os.environ["JAX_XPU_DEVICES"].split(","))))
-def test_random_programs(tmp_path, number, name):
+@pytest.mark.parametrize("count", [5, pytest.param(20, marks=pytest.mark.slow)])
+def test_random_programs(tmp_path, number, name, count):
     """In a process of their own, whose device poisons fresh buffers and guards their edges."""
-    command = [sys.executable, "-m", "tests.sweeps.fuzz", "--first", str(20 * number), "--count", "20"]
+    command = [sys.executable, "-m", "tests.sweeps.fuzz", "--first", str(20 * number), "--count", str(count)]
     environment = os.environ | {"JAX_XPU_DEVICES": name}
     output = subprocess.check_output([*command, "--log", tmp_path / "log"], env=environment, cwd=ROOT, text=True)
-    assert output == "20 programs: 20 pass\n"
+    assert output == f"{count} programs: {count} pass\n"
 
 
 def test_random_programs_build_for_intel_gpus(tmp_path):
@@ -28,6 +29,7 @@ def test_random_programs_build_for_intel_gpus(tmp_path):
     assert output == "6 programs: 6 pass\n"
 
 
+@pytest.mark.slow_when_emulated
 def test_harness_sample(tmp_path, device):
     runnable = [name for name, harness in harness_check.harnesses().items() if harness.filter("cpu")]
     # Scatters are over half of the harnesses, so they are drawn apart.

@@ -107,7 +107,8 @@ def test_a_transformer_block_and_its_gradients(chip):
     assert_as_close_as_xla(chip, backward(transformer_block), normal(x.shape, x.dtype, 7), x, *weights)
 
 
-@pytest.mark.parametrize("chip", ["bmg", slow("pvc"), slow("dg2")])
+@pytest.mark.slow
+@pytest.mark.parametrize("chip", ["bmg", "pvc", "dg2"])
 def test_a_transformer_block_under_jit(chip):
     script = """
         from tests.reference import run, run_on_cpu
