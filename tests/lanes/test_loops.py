@@ -233,3 +233,14 @@ def test_an_empty_batch_leaves_the_rest_of_the_state_right(device):
     types = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 3"), "float32"), arguments[1]
     exported = jax.export.export(jax.jit(doubled_and_scaled), platforms=["xpu"])(*types)
     assert jax_xpu.compile(exported)(*jax.device_put(arguments, device))[2] == 1.5**4
+
+
+def test_a_kernel_reads_what_a_later_found_one_would_keep_to_itself(device):
+    """The first product's kernel repeats the arithmetic on the second product, so it needs that product stored."""
+
+    def function(x, y, z):
+        first = x @ y
+        second = jnp.abs(z @ x) - y
+        return first @ second
+
+    assert_matches_cpu(device, function, *(whole_numbers((5000, 3, 3), "float32", seed, limit=5) for seed in range(3)))
