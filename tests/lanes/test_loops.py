@@ -244,3 +244,19 @@ def test_a_kernel_reads_what_a_later_found_one_would_keep_to_itself(device):
         return first @ second
 
     assert_matches_cpu(device, function, *(whole_numbers((5000, 3, 3), "float32", seed, limit=5) for seed in range(3)))
+
+
+@pytest.mark.parametrize("batch", [(), (37,)])
+def test_tables_inside_the_body(device, batch):
+    @jax.jit
+    def look_up(index):
+        return jnp.asarray(np.array([5, -3, 8, 1], np.int32))[index % 4]
+
+    def step(state, x):
+        state += look_up(x)
+        return lax.cond(state > 4, lambda: state - look_up(state), lambda: state), state
+
+    def function(xs):
+        return lax.scan(step, 0, xs)
+
+    assert_matches_cpu(device, jax.vmap(function) if batch else function, integers(*batch, 50))

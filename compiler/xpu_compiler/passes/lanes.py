@@ -56,8 +56,11 @@ def join_in_lanes(region: Region, symbols: Symbols, target: Target, widths: Sequ
     b = Builder(symbols)
     rebuilt = {x: b.parameter(x.dtype, x.shape) for x in region.parameters}
     for step in _steps(region, target, widths):
-        if not all(x in rebuilt for x in step.operands):
-            continue  # a view that only a lane program read
+        if isinstance(step, Joined):
+            tables = [x for x in step.operands if x.op == "literal" and x not in rebuilt]  # from inside its loops
+            rebuilt.update((x, *remake(b, x, ())) for x in tables)
+        elif step.op == "view" and not all(x in rebuilt for x in step.operands):
+            continue  # only a lane program read it
         operands = [rebuilt[x] for x in step.operands]
         if isinstance(step, Joined):
             b.origin = step.members[0].origin
