@@ -58,7 +58,7 @@ def join_in_lanes(region: Region, symbols: Symbols, target: Target, widths: Sequ
     for step in _steps(region, target, widths):
         if isinstance(step, Joined):
             tables = [x for x in step.operands if x.op == "literal" and x not in rebuilt]  # from inside its loops
-            rebuilt.update((x, *remake(b, x, ())) for x in tables)
+            rebuilt.update({x: remake(b, x, ())[0] for x in tables})
         elif step.op == "view" and not all(x in rebuilt for x in step.operands):
             continue  # only a lane program read it
         operands = [rebuilt[x] for x in step.operands]
