@@ -55,6 +55,7 @@ def job(script, count=2, joining="", **variables):
 def test_four_devices():
     """All that the default two devices skip, and the collectives again."""
     tests = ["tests/sharded/test_collectives.py", "tests/sharded/test_memory.py"]
+    tests.append("tests/sharded/test_programs.py::test_interior_padding_along_a_split_axis")
     output, _ = finish(launch("-m", "pytest", "-q", *tests, JAX_XPU_DEVICES=cpus(4), JAX_PLATFORMS="cpu,xpu"))
     assert " passed" in output and "skipped" not in output
 

@@ -251,3 +251,18 @@ def test_the_death_of_the_partitioner_is_an_error():
     with pytest.raises(jax.errors.JaxRuntimeError, match=r"XLA's partitioner died \(Killed\)"):
         jax.jit(fatal)(x)
     close(jax.jit(lambda x: x + 1)(x), normal(8, 16) + 1)
+
+
+@pytest.mark.parametrize("count", [8, pytest.param(150, marks=pytest.mark.slow)])
+def test_interior_padding_along_a_split_axis(count):
+    rng, split = np.random.default_rng(count), NamedSharding(mesh := mesh_of(), P("x"))
+    cases = [(3, 3, 2, 1), (9, -1, 2, 2), *rng.integers((4, -1, -1, 1), (21, 8, 8, 4), (count, 4)).tolist()]
+
+    def padded(x, constrain):
+        pads = (lax.pad(constrain(x[:n]), -1.0, [(low, high, gap), (1, 0, n % 2)]) for n, low, high, gap in cases)
+        return list(map(constrain, pads))
+
+    x = normal(20, 3)
+    found = jax.jit(lambda x: padded(x, lambda y: lax.with_sharding_constraint(y, split)))(put(x, mesh))
+    for ours, expected in zip(found, padded(jax.device_put(x, jax.devices("cpu")[0]), lambda y: y), strict=True):
+        np.testing.assert_array_equal(ours, expected)

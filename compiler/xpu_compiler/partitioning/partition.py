@@ -10,6 +10,7 @@ from jaxlib.mlir.passmanager import PassManager
 from xpu_compiler.frontend.importer import DONATION_MARKS, Module, donated_arguments
 from xpu_compiler.frontend.parsing import parse_module
 from xpu_compiler.partitioning import ops, process
+from xpu_compiler.partitioning.interior_padding import avoid_interior_padding
 from xpu_compiler.partitioning.messages import Request
 from xpu_compiler.partitioning.originals import Originals
 from xpu_compiler.partitioning.reduce_scatter import scatter_reductions
@@ -32,6 +33,7 @@ def partition(source: bytes, options: bytes, device_count: int, rules: process.C
     with module.context, ir.Location.unknown():
         donated = donated_arguments(Module(module).functions["main"])
         originals = Originals(module)
+        avoid_interior_padding(module)
         reply = process.run(Request(ops.bytecode_of(module), options), rules)
         local = parse_module(reply.module, module.context)
         PassManager.parse(_MODERNISE).run(local.operation)
