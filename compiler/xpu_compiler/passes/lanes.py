@@ -59,15 +59,13 @@ def join_in_lanes(region: Region, symbols: Symbols, target: Target, widths: Sequ
         if isinstance(step, Joined):
             tables = [x for x in step.operands if x.op == "literal" and x not in rebuilt]  # from inside its loops
             rebuilt.update({x: remake(b, x, ())[0] for x in tables})
+            b.origin = step.members[0].origin
+            values = _lane_nodes(b, step.scalarised, [rebuilt[x] for x in step.operands], target)
         elif step.op == "view" and not all(x in rebuilt for x in step.operands):
             continue  # only a lane program read it
-        operands = [rebuilt[x] for x in step.operands]
-        if isinstance(step, Joined):
-            b.origin = step.members[0].origin
-            values = _lane_nodes(b, step.scalarised, operands, target)
         else:
             b.origin, is_control = step.origin, role_of(step) == "opaque"
             inner = map_regions(step, lambda x: join_in_lanes(x, symbols, target, widths)) if is_control else {}
-            values = remake(b, step, operands, **inner)
+            values = remake(b, step, [rebuilt[x] for x in step.operands], **inner)
         rebuilt.update(zip(step.values, values, strict=True))
     return b.finish([rebuilt[x] for x in region.outputs])
