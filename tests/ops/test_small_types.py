@@ -1,4 +1,5 @@
 import itertools
+import os
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ from jax import lax
 import jax_xpu
 from tests.fusion.kernels import launches
 from tests.reference import assert_gives, assert_matches_cpu, whole_numbers
+from tests.runtime import process
 from xpu_compiler.dtypes import SMALL_FLOATS
 
 QUICK = ("float8_e4m3fn", "float8_e5m2", "int4")
@@ -140,7 +142,7 @@ def random_codes(shape, dtype, seed=0):
 
 
 @pytest.mark.parametrize("name", [*INTEGERS, "float4_e2m1fn"])
-def test_short_types_share_bytes_on_the_device(device, name):
+def test_short_types_survive_packing(device, name):
     dtype = jnp.dtype(name)
     for shape in [(), (0,), (1,), (3, 5), (64, 100)]:
         x = random_codes(shape, dtype)
@@ -149,11 +151,20 @@ def test_short_types_share_bytes_on_the_device(device, name):
             np.testing.assert_array_equal(np.asarray(array).view(np.uint8), np.asarray(host).view(np.uint8))
     other = jax.device_put(array, jax.devices("xpu")[0 if device.id else -1])
     np.testing.assert_array_equal(np.asarray(other).view(np.uint8), x.T.view(np.uint8))
-    large = jax.device_put(np.zeros(1 << 20, dtype), device)
-    held = device.memory_stats()["bytes_in_use"]
-    large.delete()
-    packed = (1 << 17) * jax.dtypes.itemsize_bits(dtype)
-    assert packed <= held - device.memory_stats()["bytes_in_use"] <= packed * 5 // 4  # a cached block may be that large
+
+
+def test_short_types_take_only_their_bits(device):
+    """In a process of its own, where no larger cached block can serve the array."""
+    names = [*INTEGERS, "float4_e2m1fn"]
+    script = f"""
+    for name in {names}:
+        large = jax.device_put(np.zeros(1 << 20, jnp.dtype(name)), device := jax.devices()[{device.id}])
+        held = device.memory_stats()["bytes_in_use"]
+        large.delete()
+        print(held - device.memory_stats()["bytes_in_use"])
+    """
+    freed = process.run(script, JAX_XPU_DEVICES=os.environ["JAX_XPU_DEVICES"]).split()
+    assert list(map(int, freed)) == [(1 << 17) * jax.dtypes.itemsize_bits(jnp.dtype(name)) for name in names]
 
 
 @each(["int4", "uint2", "float4_e2m1fn"])
