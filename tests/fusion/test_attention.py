@@ -7,8 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jax_xpu._runtime import device_list
 from tests.fusion.kernels import launches, with_gradients, workloads
 from tests.reference import assert_gives, assert_matches_cpu, normal, run_on_cpu
+from xpu_compiler.passes import score_means
 
 slow = partial(pytest.param, marks=pytest.mark.slow)
 LOWEST = float(np.finfo(np.float32).min)
@@ -59,6 +61,38 @@ def test_forward_is_one_kernel(form):
 @pytest.mark.parametrize("form", ("plain", "library"))
 def test_gradients_take_three_more(form):
     assert workloads(with_gradients(FORMS[form]), *arrays("bfloat16", 256, 256, shared_heads=4)) == ["attention"] * 4
+
+
+@pytest.mark.parametrize("shared_heads", (4, 1))
+@pytest.mark.parametrize("form", ("causal", "library"))
+def test_long_gradients_take_their_sum_from_the_forward_pass(form, shared_heads):
+    both, given = with_gradients(FORMS[form]), arrays("bfloat16", 2048, 2048, shared_heads, 64)
+    for function in (both, lambda *arguments: both(*arguments)[1]):
+        names = [launch.kernel.name for launch in launches(function, *given) if launch.kernel.workload == "attention"]
+        assert len(names) <= 4 and not any("attention_sum" in name for name in names)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype, form, has_result", [("bfloat16", "causal", True), ("float16", "library", False)])
+def test_what_keys_and_values_share_cancels_in_the_gradient(device, monkeypatch, dtype, form, has_result):
+    if device_list.devices()[device.id].target.family == "cpu":
+        pytest.skip("the CPU device runs attention as it is written")
+
+    def function(*arguments):
+        result, gradients = with_gradients(FORMS[form])(*arguments)
+        return [x.astype(jnp.float32) for x in (*gradients, result)[: 3 + has_result]]
+
+    def errors(takes_mean):
+        monkeypatch.setattr(score_means, "_gains", lambda *_: takes_mean)
+        jax.clear_caches()
+        found = jax.jit(function)(*jax.device_put(given, device))
+        return np.array([np.linalg.norm(np.asarray(x) - y) / np.linalg.norm(y) for x, y in zip(found, exact)])
+
+    g, q, k, v = arrays("float32", 96, 96, depth=64)
+    given = [x.astype(jnp.dtype(dtype)) for x in (g, 2 * q, k + 3, v + 3)]
+    exact = run_on_cpu(function, [x.astype(np.float32) for x in given])
+    in_own_pass, from_mean = errors(False), errors(True)
+    assert all(in_own_pass < 2 * jnp.finfo(dtype).eps) and all(from_mean < 1.3 * in_own_pass)
 
 
 def test_a_decoding_step_is_one_kernel():

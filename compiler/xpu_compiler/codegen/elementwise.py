@@ -70,11 +70,13 @@ _FLOAT = {
     "sign": "tl.where({0} > 0, 1, tl.where({0} < 0, -1, {0}))",
     "sine": "libdevice.sin({0})",
     "sqrt": "libdevice.sqrt_rn({0})",
+    "at_most_zero": "tl.where({0} > 0, 0.0, {0})",
     "tan": "libdevice.tan({0})",
     "tanh": "libdevice.tanh({0})",
 }
 _TEMPLATES = {"bool": _BOOL, "signed": _SIGNED, "unsigned": _UNSIGNED, "float": _FLOAT}
 _NVIDIA_FLOAT = {
+    "at_most_zero": "tl.minimum({0}, 0.0, propagate_nan=tl.PropagateNan.ALL)",
     "maximum": "tl.maximum({0}, {1}, propagate_nan=tl.PropagateNan.ALL)",
     "minimum": "tl.minimum({0}, {1}, propagate_nan=tl.PropagateNan.ALL)",
 }
@@ -233,9 +235,9 @@ def apply(
     if op == "select":
         return select(s, *operands)
     if op == "shifted_exp":  # exp(x - max(x)), where x is computed again and may be a rounding above that maximum
-        gap = apply(s, "subtract", *operands)
-        capped = s.emit(f"tl.where({gap} > 0, 0.0, {gap})", own, gap.shape)
-        return apply(s, "exponential", capped, approximate=approximate)
+        return apply(
+            s, "exponential", apply(s, "at_most_zero", apply(s, "subtract", *operands)), approximate=approximate
+        )
     if own.is_integer and op in _INTEGER_FUNCTIONS:
         return _INTEGER_FUNCTIONS[op](s, *operands)
 

@@ -260,6 +260,13 @@ def _is_from_attention(node: Node) -> bool:
     return node.op == "result" and node.operands[0].op == "attention"
 
 
+def _batch_rank_of(attention: Node) -> int:
+    """Of its values."""
+    axes = attention.attrs["axes"]
+    is_batch = [{axes.depth, axes.column}.isdisjoint(x.variables()) for x in attention.attrs["positions"][1]]
+    return [*is_batch, False].index(False)
+
+
 def _is_epilogue(node: Node, epilogues: set[Node]) -> bool:
     if _is_from_attention(node):
         return len(node.operands[0].operands) > 1 and node is node.operands[0].results[-1]
@@ -322,7 +329,7 @@ def place(region: Region, nodes: Sequence[Node], target: Target) -> Placement:
             for values in node.operands[1:]:
                 if node.operands[2:]:
                     placer.store(_beneath_windows(values), "it is a part of a product's operand")
-                placer.place_dot_operand(values, sizes.typical(node.attrs["axes"].row.extent), values.rank - 2)
+                placer.place_dot_operand(values, sizes.typical(node.attrs["axes"].row.extent), _batch_rank_of(node))
         elif scores.intersection(node.operands):
             scores.add(node)
             for operand in node.operands:

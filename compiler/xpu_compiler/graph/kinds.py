@@ -136,7 +136,7 @@ KINDS: Mapping[str, Kind] = {
     ),
     "attention": _anchor(
         "scores values*",  # in parts, if there are several
-        "kind axes positions offsets approximate allow_tf32 shows_maximum",
+        "kind axes positions offsets approximate allow_tf32 shows_maximum is_mean",
         type_rules.attention,
         Anchor("attention", loops.attention_loops, "results", 200, _attention_flops),
     ),

@@ -6,10 +6,13 @@ sum or product that consumes them becomes an `attention` node. `score_precision`
 
 from collections.abc import Sequence
 
-from xpu_compiler.dtypes import BF16, F16, F32
+from xpu_compiler.dtypes import BF16, F16, F32, DType
+from xpu_compiler.graph.access import beneath_views
 from xpu_compiler.graph.builder import Builder, Symbols
+from xpu_compiler.graph.index import Position
 from xpu_compiler.graph.node import Node, Region, regions_of
 from xpu_compiler.graph.rewrite import map_regions, remake
+from xpu_compiler.passes.score_means import sum_from, take_means
 from xpu_compiler.passes.score_precision import is_16_bit
 from xpu_compiler.passes.score_spaces import ScoreSpace, Sink, score_spaces
 from xpu_compiler.target import Target
@@ -37,11 +40,15 @@ def _narrowed(b: Builder, x: Node) -> Node:
     return x.operands[0] if x.op == "convert" and x.dtype is F32 and x.operands[0].dtype in (F16, BF16) else x
 
 
+def _type_of(node: Node, space: ScoreSpace) -> DType:
+    return F32 if node in space.precision.unrounded else node.dtype
+
+
 def _rebuild(b: Builder, space: ScoreSpace, node: Node, rebuilt: dict[Node, Node]) -> Node:
     """A node of the space, or a per-row value that stays unrounded. Where it does, its type is f32."""
     if node.op == "dot":
         return b.add("scores", [rebuilt[x] for x in node.operands], F32, node.shape, **node.attrs)
-    dtype = F32 if node in space.precision.unrounded else node.dtype
+    dtype = _type_of(node, space)
     operands = [rebuilt[x] for x in space.shifts.get(node, node.operands)]
     if node.op in ("view", "reshape"):
         return b.add(node.op, operands, operands[0].dtype, node.shape, **node.attrs)
@@ -72,25 +79,41 @@ def _is_rough(space: ScoreSpace, node: Node) -> bool:
     return (is_16_bit(node.dtype) or has_short_results) and not (space.precision.as_written and node.op == "divide")
 
 
-def _rebuild_sink(b: Builder, sink: Sink, space: ScoreSpace, rebuilt: dict[Node, Node]) -> None:
+def _without_scale(node: Node, position: Position) -> tuple[Node, Position, float]:
+    """Takes off a constant factor, if it is as small as the scale of scores is, and not much smaller."""
+    x, at = beneath_views(node, position)
+    if x.op == "multiply" and x.dtype is F32:
+        for rest, scale in (x.operands, x.operands[::-1]):
+            if scale.op == "constant" and 2**-8 <= scale.attrs["value"] <= 1:
+                return rest, at, scale.attrs["value"]
+    return node, position, 1
+
+
+def _rebuild_sink(b: Builder, sink: Sink, space: ScoreSpace, rebuilt: dict[Node, Node]) -> Sequence[Node]:
     scores, *values = (rebuilt[x] for x, _ in sink.operands)
     # The weights are rounded to the values' type, so that must be no coarser than the product's own result.
     may_narrow = space.has_16_bit_operands and sink.outputs[-1].node in space.short_results
+    values = [_narrowed(b, x) if may_narrow else x for x in values]
+    positions, scale = [position for _, position in sink.operands], 1.0
+    if sink.kind == "dot" and values[0].dtype is not F16:  # there the scale may be what keeps the weights in range
+        scores, positions[0], scale = _without_scale(scores, positions[0])
     results = b.add_tuple(
         "attention",
-        [_widened(b, scores), *(_narrowed(b, x) if may_narrow else x for x in values)],
+        [_widened(b, scores), *values],
         [(F32, output.shape) for output in sink.outputs],
         kind=sink.kind,
         axes=sink.frame,
-        positions=tuple(position for _, position in sink.operands),
+        positions=tuple(positions),
         offsets=tuple(output.offset for output in sink.outputs),
         approximate=space.has_16_bit_operands,
         shows_maximum=space.precision.as_written,  # to more than the subtraction in its own softmax
+        is_mean=sink.is_mean,
         allow_tf32=any(output.node.attrs.get("allow_tf32") for output in sink.outputs),
     )
     for output, result in zip(sink.outputs, results):
-        dtype = F32 if output.node in space.precision.unrounded else output.node.dtype
-        rebuilt[output.node] = b.convert(b.transpose(result, output.order), dtype)
+        result = b.apply("multiply", result, scale) if scale != 1 else result
+        rebuilt[output.node] = b.convert(b.transpose(result, output.order), _type_of(output.node, space))
+    return results
 
 
 def _in_order(nodes: Sequence[Node], sinks: Sequence[Sink]) -> list[Node]:
@@ -101,7 +124,9 @@ def _in_order(nodes: Sequence[Node], sinks: Sequence[Sink]) -> list[Node]:
 
 def fuse_attention(region: Region, symbols: Symbols, target: Target) -> Region:
     nodes = region.nodes()
-    spaces = score_spaces(region, nodes, target)
+    found = [take_means(space, target) for space in score_spaces(region, nodes, target)]
+    spaces = [space for space, _ in found]
+    means = {mean.output.node: (mean, space) for space, own in found for mean in own}
     nested = {
         node: map_regions(node, lambda inner: fuse_attention(inner, symbols, target))
         for node in nodes
@@ -113,10 +138,14 @@ def fuse_attention(region: Region, symbols: Symbols, target: Target) -> Region:
     sinks = {sink.first: (sink, space) for space in spaces for sink in space.sinks}
     b = Builder(symbols)
     rebuilt = {x: b.parameter(x.dtype, x.shape) for x in region.parameters}
+    results: dict[Node, Sequence[Node]] = {}
     for node in _in_order(nodes, [sink for sink, _ in sinks.values()]):
         b.origin = node.origin
         if node in sinks:
-            _rebuild_sink(b, *sinks[node], rebuilt)
+            results[node] = _rebuild_sink(b, *sinks[node], rebuilt)
+        elif node in means:
+            mean, space = means[node]
+            rebuilt[node] = b.convert(sum_from(b, mean, results[mean.softmax.first], rebuilt), _type_of(node, space))
         elif node in rebuilt:
             continue
         elif node in space_of:

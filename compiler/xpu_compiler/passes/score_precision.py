@@ -30,14 +30,14 @@ def is_16_bit(dtype: DType) -> bool:
 
 
 def is_cast(node: Node) -> bool:
-    """Whether the program asks for this rounding, and it is not just how a 16-bit sum or product is spelt."""
+    """Whether the program asks for this rounding, and it is not how a 16-bit sum, its gradient or a product is spelt."""
     if node.op != "convert" or node.operands[0].dtype.bits <= node.dtype.bits:
         return node.op == "convert" and is_16_bit(node.dtype) and node.operands[0].dtype is not node.dtype
     source = viewed(node.operands[0])
     if source.op == "dot":
         return node.origin != source.origin
     terms = viewed(source.operands[0]) if source.op == "reduce" else source
-    return not (source.op == "reduce" and terms.op == "convert" and terms.operands[0].dtype is node.dtype)
+    return not (terms.op == "convert" and terms.operands[0].dtype is node.dtype)
 
 
 def is_only_rounded(node: Node, users: Users, outputs: Collection[Node]) -> bool:

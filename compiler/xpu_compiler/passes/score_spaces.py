@@ -46,6 +46,7 @@ class Sink(NamedTuple):
     operands: tuple[tuple[Node, Position], ...]  # the scores, and what a product multiplies them with
     outputs: tuple[Output, ...]
     late: tuple[Node, ...] = ()  # what it needs that the program computes after its first output
+    is_mean: bool = False  # a softmax's product is then divided by the total of its weights as they were rounded
 
     @property
     def first(self) -> Node:
@@ -116,11 +117,11 @@ def _spread(start: Node, users: Mapping[Node, Sequence[Node]], target: Target) -
     return nodes if len(nodes) <= _MAX_NODES else set()
 
 
-def _beneath(node: Node, position: Position) -> tuple[Node, Position]:
+def same_number(node: Node, position: Position) -> tuple[Node, Position]:
     """The same number, but for the rounding of a 16-bit sum or product."""
     node, position = beneath_views(node, position)
     is_same = node.op == "convert" and node.dtype.is_float and node.operands[0].dtype.is_float and not is_cast(node)
-    return _beneath(node.operands[0], position) if is_same else (node, position)
+    return same_number(node.operands[0], position) if is_same else (node, position)
 
 
 def _frames(kept: Shape, candidates: Sequence[int], summed: Shape, depth: Size) -> Iterator[tuple[Frame, Position]]:
@@ -182,21 +183,21 @@ def _product_sink(nodes: set[Node], node: Node) -> Sink | None:
 
 def _row_result(kind: str, frame: Frame, read: tuple[Node, Position], of: tuple[Node, Position]) -> Output | None:
     """If `read` is the reduction of `of` over the frame's columns: that, as an output."""
-    node, position = _beneath(*read)
+    node, position = same_number(*read)
     if node.op != "reduce" or node.attrs["kind"] != kind:
         return None
     (x,), offset = node.operands, flatten(position, node.shape)
     summed = x.shape[node.rank :]
     if sizes.product(summed) != frame.column.extent or frame.column in offset.variables():
         return None
-    same = _beneath(x, position + unflatten(index.of(frame.column), summed)) == _beneath(*of)
+    same = same_number(x, position + unflatten(index.of(frame.column), summed)) == same_number(*of)
     whole = node.count == frame.batch.extent * frame.row.extent and index.as_permutation(offset, node.count)
     return Output(node, node.shape, offset, tuple(range(node.rank))) if same and whole else None
 
 
-def _shift_of(frame: Frame, node: Node, position: Position) -> tuple[tuple[Node, Position], Output] | None:
+def shift_of(frame: Frame, node: Node, position: Position) -> tuple[tuple[Node, Position], Output] | None:
     """For `exp(x - max(x))` along the frame's columns: `x`, and the maximum."""
-    node, position = _beneath(node, position)
+    node, position = same_number(node, position)
     if node.op != "exponential" or node.operands[0].op != "subtract":
         return None
     x, shift = node.operands[0].operands
@@ -210,13 +211,13 @@ def _as_softmax(sink: Sink) -> Sink | None:
     if sink.kind == "dot":
         weights, position = beneath_views(*read)
         # A product rounds its operand to the operand's type. Doing so before the division changes nothing of its error.
-        quotient, position = _beneath(weights.operands[0] if is_cast(weights) else weights, position)
+        quotient, position = same_number(weights.operands[0] if is_cast(weights) else weights, position)
         if quotient.op != "divide":
             return None
         read = (quotient.operands[0], position)
         total = _row_result("add", sink.frame, (quotient.operands[1], position), read)
         outputs = (total, *outputs) if total else ()
-    shift = _shift_of(sink.frame, *read) if outputs and sink.kind != "maximum" else None
+    shift = shift_of(sink.frame, *read) if outputs and sink.kind != "maximum" else None
     if shift is None:
         return None
     scores, maximum = shift
@@ -294,7 +295,7 @@ def _space_around(
             sinks.append(_with_heads_grouped(nodes, softmax))
             replaced |= outputs
     totals = [sink.operands[0] for sink in found if sink.kind == "add" and sink.first in replaced]
-    shifts = {node: node.operands[0].operands for node, _ in (_beneath(*total) for total in totals)}
+    shifts = {node: node.operands[0].operands for node, _ in (same_number(*total) for total in totals)}
     ends, outputs = [sink.first for sink in found], set(region.outputs)
     if (precision := precision_of(nodes, ends, shifts, users, outputs)) is None:
         return None

@@ -218,6 +218,10 @@ class _Attention:
 
         def step(start: Tile, holding: Sequence[Flag] | None) -> None:
             self._holding, self._loaded = holding, {}
+            if w.target.backend == "cuda":  # so that `_value_operand` finds them
+                self._bind_columns(start, 1)
+                for product in itertools.chain(*self.products.values()):
+                    self._column_operand(product)
             for anchor, own in zip(anchors, totals):
                 own.add(self._scores(anchor, start), functools.partial(self._value_operand, anchor, start))
 

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 
+import ml_dtypes
+
 from xpu_compiler.codegen import elementwise
 from xpu_compiler.codegen.source import Tile, TileShape
 from xpu_compiler.codegen.writer import KernelWriter
-from xpu_compiler.dtypes import F32
+from xpu_compiler.dtypes import F32, DType
 from xpu_compiler.graph.node import Node
 from xpu_compiler.schedules.gpu import matrix
 from xpu_compiler.schedules.sums import Sum
@@ -23,6 +25,12 @@ def _shift(w: KernelWriter, peak: Tile) -> Tile:
     return w.emit(f'tl.where({peak} == float("-inf"), 0.0, {peak})', F32, peak.shape)
 
 
+def _rounded_to(w: KernelWriter, weights: Tile, dtype: DType) -> Tile:
+    """In f32, with the digits of `dtype`. Two multiply-adds are quicker than converting there and back."""
+    dropped = float(1 << (ml_dtypes.finfo(F32.numpy).nmant - ml_dtypes.finfo(dtype.numpy).nmant))
+    return w.emit(f"tl.fma({weights}, {-dropped}, tl.fma({weights}, {dropped}, {weights}))", F32, weights.shape)
+
+
 def _exact_maximum(w: KernelWriter) -> str:
     return elementwise.combiner_function(w, [F32], lambda s, x, y: [elementwise.apply(s, "maximum", *x, *y)])
 
@@ -36,6 +44,8 @@ class Totals:
         self.peak = w.variable("peak", lowest) if kind in ("maximum", "softmax") else None
         self._weight = self._sum((rows,), _LEAST_COLUMNS) if kind in ("add", "softmax") else None
         self._product = self._sum((rows, depth), 1) if len(anchor.operands) > 1 else None
+        rounds_weights = len(anchor.operands) == 2 and anchor.operands[1].dtype is not F32
+        self._rounded = self._sum((rows,), _LEAST_COLUMNS) if anchor.attrs["is_mean"] and rounds_weights else None
 
     def _sum(self, shape: TileShape, terms_at_once: int) -> Sum:
         job = self._w.job
@@ -56,7 +66,8 @@ class Totals:
             scores = _exp(w, anchor, f"{scores} - {shift}[:, None]", scores.shape)
             decay = _exp(w, anchor, f"{peak} - {shift}", peak.shape)
             w.assign(peak, new_peak)
-            self._weight.scale(decay)
+            for total in filter(None, (self._weight, self._rounded)):
+                total.scale(decay)
             if self._product:
                 self._product.scale(f"{decay}[:, None]")
         elif peak:
@@ -64,16 +75,24 @@ class Totals:
         if self._weight:
             self._weight.add(f"tl.sum({scores}, 1)")
         if self._product:
-            values, total = load_values(), self._product.recent
+            values, recent = load_values(), self._product.recent
             count, dtype = len(values), values[0].dtype
+            if self._rounded:
+                scores = _rounded_to(w, scores, dtype)
+                self._rounded.add(f"tl.sum({scores}, 1)")
             weights = matrix.in_parts(w, scores, count) if count > 1 else [elementwise.convert(w, scores, dtype)]
-            w.assign(total, matrix.dot_of_parts(w, weights, values, total, anchor.attrs["allow_tf32"]))
+            w.assign(recent, matrix.dot_of_parts(w, weights, values, recent, anchor.attrs["allow_tf32"]))
             self._product.carry()
 
     def tiles(self) -> list[Tile]:
         per_row = filter(None, (self.peak, self._weight and self._weight.value()))
         columns = [self._w.emit(f"{x}[:, None]", F32, (self._rows, 1)) for x in per_row]
-        return columns + ([self._product.value()] if self._product else [])
+        products = [self._product.value()] if self._product else []
+        if self._rounded:  # so that what all values share, which a gradient cancels, comes out exactly
+            rounded = f"{self._rounded.value()}[:, None]"
+            correction = f"tl.where({rounded} == 0, 1.0, {columns[1]} / {rounded})"
+            products = [self._w.emit(f"{x} * {correction}", F32, x.shape) for x in products]
+        return columns + products
 
 
 def merged(w: KernelWriter, anchor: Node, parts: Sequence[Tile], is_part: Sequence[Tile]) -> list[Tile]:
