@@ -1,6 +1,7 @@
 """The systems that run a case, behind one interface."""
 
 import contextlib
+import math
 import os
 import time
 from collections.abc import Callable
@@ -15,6 +16,9 @@ import jax_xpu
 from benchmarks.case import Case
 from benchmarks.pool import CORES
 from jax_xpu._runtime import device_list
+
+_PROFILED_SECONDS = 0.01
+_MOST_PROFILED_CALLS = 16
 
 
 @dataclass(frozen=True)
@@ -91,7 +95,7 @@ class Peer(Protocol):
 
     def wait(self, results: Any) -> None: ...
 
-    def footprint(self, executable: Executable, run_once: Callable[[], Any]) -> Footprint: ...
+    def footprint(self, executable: Executable, run: Callable[[int], Any]) -> Footprint: ...
 
 
 class XlaPeer:
@@ -116,7 +120,7 @@ class XlaPeer:
     def wait(self, results: Any) -> None:
         jax.block_until_ready(results)
 
-    def footprint(self, executable: Executable, run_once: Callable[[], Any]) -> Footprint:
+    def footprint(self, executable: Executable, run: Callable[[int], Any]) -> Footprint:
         plan = executable.call.memory_analysis()  # type: ignore[attr-defined]
         return Footprint(plan.temp_size_in_bytes + plan.output_size_in_bytes - plan.alias_size_in_bytes)
 
@@ -127,19 +131,22 @@ class CudnnPeer(XlaPeer):
 
 
 class XpuPeer(XlaPeer):
-    def footprint(self, executable: Executable, run_once: Callable[[], Any]) -> Footprint:
+    def footprint(self, executable: Executable, run: Callable[[int], Any]) -> Footprint:
         device_list.reset_peak_memory(self.device)
         in_use, launches = self.device.memory_stats()["bytes_in_use"], jax_xpu.stats().launches
-        kernels = self._profile(run_once)
+        start = time.perf_counter()
+        run(1)
+        calls = min(math.ceil(_PROFILED_SECONDS / (time.perf_counter() - start)), _MOST_PROFILED_CALLS)
         extra_bytes = self.device.memory_stats()["peak_bytes_in_use"] - in_use
-        return Footprint(extra_bytes, jax_xpu.stats().launches - launches, kernels)
+        return Footprint(extra_bytes, jax_xpu.stats().launches - launches, self._profile(run, calls))
 
-    def _profile(self, run_once: Callable[[], Any]) -> tuple[KernelTime, ...]:
+    def _profile(self, run: Callable[[int], Any], calls: int) -> tuple[KernelTime, ...]:
+        """Of one call. Several are queued, since the first kernel also takes the time that wakes the device."""
         queue = device_list.devices()[self.device.id].queue
         earlier = {name: (launches, nanoseconds) for name, launches, nanoseconds in queue.profile()}
         queue.start_profile()
         try:
-            run_once()
+            run(calls)
             totals = queue.profile()
         finally:
             queue.stop_profile()
@@ -147,7 +154,8 @@ class XpuPeer(XlaPeer):
         for name, launches, nanoseconds in totals:
             earlier_launches, earlier_nanoseconds = earlier.get(name, (0, 0))
             if launches > earlier_launches:
-                kernels.append(KernelTime(name, launches - earlier_launches, (nanoseconds - earlier_nanoseconds) / 1e9))
+                count, seconds = launches - earlier_launches, (nanoseconds - earlier_nanoseconds) / 1e9
+                kernels.append(KernelTime(name, math.ceil(count / calls), seconds / calls))
         return tuple(sorted(kernels, key=lambda kernel: -kernel.seconds))
 
 

@@ -107,8 +107,8 @@ class TorchPeer:
     def wait(self, results: Any) -> None:
         torch.cuda.synchronize()
 
-    def footprint(self, executable: Executable, run_once: Callable[[], Any]) -> Footprint:
+    def footprint(self, executable: Executable, run: Callable[[int], Any]) -> Footprint:
         torch.cuda.reset_peak_memory_stats()
         in_use = torch.cuda.memory_allocated()
-        run_once()
+        run(1)
         return Footprint(torch.cuda.max_memory_allocated() - in_use)

@@ -65,13 +65,14 @@ class CorpusReport(Report):
                 sum(r.peers[name].processor_seconds or 0 for r in self.results) for name in (OURS, REFERENCE)
             )
             yield f"Compiling: {ratio:.2f} times XLA's; {ours:.0f} s of processor time, beside {theirs:.0f} s."
-        if shares := [share_within_twice(r.peers[OURS]) for r in self.results if r.peers[OURS].kernels]:
-            share = statistics.mean(shares)
-            yield f"The estimate is within a factor of 2 for {share:.0%} of a case's kernel time, on average."
+        if profiled := [r.peers[OURS] for r in self.results if r.peers[OURS].kernels]:
+            shares = list(map(share_within_twice, profiled))
+            whole, each = statistics.fmean(shares, [x.seconds or 0 for x in profiled]), statistics.mean(shares)
+            yield f"The estimate is within a factor of 2 for {whole:.0%} of all kernel time, {each:.0%} of a case's."
         if reused := sum("reused" in result.tags for result in self.results):
             yield f"XLA's times for {reused} cases are from an earlier run, so these figures are not to be reported."
         if self.unfinished:
-            yield f"{len(self.unfinished)} cases did not run to their end: {' '.join(self.unfinished)[:600]}"
+            yield f"{len(self.unfinished)} cases did not run to their end: {' '.join(self.unfinished)}"
         yield from (f"FAILED: {' '.join(failure.split())[:240]}" for failure in self.failures())
 
     def summary(self) -> str:

@@ -67,6 +67,20 @@ def time_of(target: Target, *works: Work) -> Size:
     return sum(work.launches * launch + reduce(sizes.maximum, _limits(work, target).values()) for work in works)
 
 
+def steps_of(instructions: Size, target: Target) -> Size:
+    """One lane's instructions follow each other. This gives their time as so many waits for memory."""
+    rates = target.rates
+    return instructions * round(1000 * rates.instruction_ns) // max(round(1000 * rates.latency_ns), 1)
+
+
+def in_turn(work: Work, target: Target) -> Work:
+    """For a kernel whose matrix unit waits while it does its other arithmetic."""
+    if work.matrix_flops == 0:
+        return work
+    lost_flops = work.instructions * round(target.rates.matrix_flops / target.rates.instructions)
+    return work._replace(matrix_flops=work.matrix_flops + lost_flops)
+
+
 def instructions_per_byte(target: Target) -> float:
     """How much arithmetic takes as long as moving one byte."""
     return target.rates.instructions / target.rates.bytes

@@ -13,7 +13,7 @@ from examples.layers import layer_norm
 from tests.reference import differences, normal, run_on_cpu
 from tests.runtime import process
 from tests.xe.emulated import CHIPS, SLOW_CHIPS, array_type, assert_as_close_as_xla, launches_of, program_for, run, slow
-from xpu_compiler.passes import split_dots
+from xpu_compiler.passes import score_means, split_dots
 from xpu_compiler.schedules.xe import tiles as xe_tiles
 
 
@@ -57,6 +57,13 @@ def test_with_a_bias(chip):
 def test_gradients(chip, attention):
     q, k, v = operands(150, 150)
     assert_fused(chip, backward(partial(attention, is_causal=True)), normal(q.shape, q.dtype, 3), q, k, v)
+
+
+@pytest.mark.parametrize("chip", SLOW_CHIPS)
+def test_gradients_with_the_mean_of_the_forward_pass(monkeypatch, chip):
+    monkeypatch.setattr(score_means, "_gains", lambda *_: True)
+    q, k, v = operands(150, 150)
+    assert_fused(chip, backward(partial(plain_attention, is_causal=True)), normal(q.shape, q.dtype, 3), q, k, v)
 
 
 @pytest.mark.slow

@@ -6,7 +6,6 @@ from xpu_compiler import sizes
 from xpu_compiler.cost import Work
 from xpu_compiler.fusion.group import Group
 from xpu_compiler.graph.kinds import KINDS, cost_of, product_flops, role_of
-from xpu_compiler.graph.loops import part_pairs, parts_in
 from xpu_compiler.graph.node import Node
 from xpu_compiler.program import LaunchNote
 from xpu_compiler.sizes import Size
@@ -77,10 +76,6 @@ def wasted_bytes_of(group: Group, spreads: Mapping[Node, float]) -> Size:
 
 def work_of(group: Group) -> Work:
     """Of one kernel that computes all of `group`, and fills the chip."""
-    if group.kind == "attention":
-        nodes = [node for node in group.inlined if node.op in ("scores", "attention")]
-        products = sum(_flops(node) * max(len(part_pairs(parts_in(node))), 1) for node in nodes)
-        return Work(bytes_of(group), group.anchors[0].operands[0].count * group.cost, products)
     domain, rows = _domain_of(group), group.axes[0].extent if group.kind == "reduction" else None
     costs = [(node, cost_of(node)) for node in group.inlined if node not in group.anchors]
     costs += [(node, _ACCESS_INSTRUCTIONS) for node in (*(read.node for read in group.loads), *group.outputs)]

@@ -53,11 +53,6 @@ def flops_of(steps: Iterable[Step]) -> Size:
     )
 
 
-def steps_of(work: Size, target: Target) -> Size:
-    """One lane's instructions follow each other. This gives their time as so many waits for memory."""
-    return work * round(1000 * target.rates.instruction_ns) // max(round(1000 * target.rates.latency_ns), 1)
-
-
 def fits_arguments(program: LaneProgram, target: Target, more: int = 0) -> bool:
     return 8 * (program.argument_count() + SPARE_ARGUMENTS + more) <= target.max_argument_bytes
 

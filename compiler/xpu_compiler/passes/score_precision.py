@@ -30,7 +30,7 @@ def is_16_bit(dtype: DType) -> bool:
 
 
 def is_cast(node: Node) -> bool:
-    """Whether the program asks for this rounding, and it is not how a 16-bit sum, its gradient or a product is spelt."""
+    """Whether the program asks for this rounding. A 16-bit sum, its gradient and a product are spelt with one too."""
     if node.op != "convert" or node.operands[0].dtype.bits <= node.dtype.bits:
         return node.op == "convert" and is_16_bit(node.dtype) and node.operands[0].dtype is not node.dtype
     source = viewed(node.operands[0])

@@ -23,21 +23,16 @@ from xpu_compiler.graph.node import Node
 from xpu_compiler.graph.trace import Trace
 from xpu_compiler.program import Allocate, Candidates, Command, Launch, Release
 from xpu_compiler.schedules.gpu import matrix
-from xpu_compiler.schedules.gpu.attention_tiles import MOST_SPLITS, attention_tiles
+from xpu_compiler.schedules.gpu.attention_tiles import LEAST_SIDE, MOST_SPLITS, attention_tiles, attention_work, padded
 from xpu_compiler.schedules.gpu.attention_totals import Totals, define_results, merged
 from xpu_compiler.schedules.gpu.live_columns import LiveColumns, Span
 from xpu_compiler.schedules.gpu.mask_search import MaskSearch
 from xpu_compiler.schedules.gpu.masked_tiles import Flag, Mask, mask_of
-from xpu_compiler.schedules.table import candidates, lanes_of, power_of_two, schedule
+from xpu_compiler.schedules.table import candidates, lanes_of, schedule
 from xpu_compiler.schedules.tiles import AttentionTiles, page_length
 from xpu_compiler.schedules.xe.writer import BlockWriter
 
-_LEAST_SIDE = 16  # of an operand of tl.dot
 _MERGING_LANES = 256
-
-
-def padded(var: Var) -> int:
-    return max(power_of_two(sizes.typical(var.extent)), _LEAST_SIDE)
 
 
 def products_of(job: Job, anchor: Node) -> list[tuple[Node, Position]]:
@@ -209,6 +204,7 @@ class _Attention:
             (parts.var if parts else Var("part", 1), 1), (self.batch, 1), (self.row, tiles.rows), (sliced, self._width)
         )
         programs = self.batch.extent * sizes.ceildiv(self.row.extent, tiles.rows) * tiles.splits
+        follows_rows = any(self.row in bound.base.terms for bound in self.mask.bounds)
         if first_row and any(bound.base.terms.get(self.row) == 1 for bound in self.mask.bounds):  # longest loops first
             first_row = w.scalar(f"({w.extent(self.row)} - 1) // {tiles.rows} * {tiles.rows} - {first_row}")
         w.bind(self.batch, number, masked=False)
@@ -245,6 +241,7 @@ class _Attention:
             grf_mode=tiles.grf_mode,
             tiles=[("row", tiles.rows), ("column", tiles.columns)],
             suffix="_parts" if parts else "",
+            work=attention_work(self.job, tiles, skips_tiles=bool(search) or follows_rows),
         )
 
     def commands(self) -> Sequence[Command]:
@@ -258,7 +255,7 @@ class _Attention:
 @schedule("attention")
 def _schedule(job: Job) -> Sequence[Command]:
     mask = mask_of(job.group)
-    if mask.flags and (job.is_plain or not MaskSearch(job, mask.flags, _LEAST_SIDE).is_worthwhile):
+    if mask.flags and (job.is_plain or not MaskSearch(job, mask.flags, LEAST_SIDE).is_worthwhile):
         mask = mask._replace(flags=[], provisos=mask.provisos if mask.bounds else ())
     choices = attention_tiles(job, has_clear_tiles=any(mask.bounds.values()) and not mask.flags)
     trace = Trace(KernelWriter(job).stored)

@@ -1,9 +1,11 @@
-"""The tiles to try for an attention kernel, best guess first."""
+"""The tiles to try for an attention kernel, best guess first, and the work that each takes."""
 
-from xpu_compiler import sizes
+from xpu_compiler import cost, sizes
 from xpu_compiler.codegen.job import Job
-from xpu_compiler.dtypes import BF16
-from xpu_compiler.graph.loops import dot_extents
+from xpu_compiler.codegen.notes import bytes_of
+from xpu_compiler.dtypes import BF16, F32
+from xpu_compiler.graph.index import Var
+from xpu_compiler.graph.loops import dot_extents, part_pairs, parts_in
 from xpu_compiler.schedules.gpu.matrix import matrix_lanes
 from xpu_compiler.schedules.table import power_of_two
 from xpu_compiler.schedules.tiles import AttentionTiles, is_in_parts
@@ -13,6 +15,7 @@ _LEAST_TUNED_SCORES = 1 << 20
 _SHORT_LOOP = 512  # columns that are worth neither a second launch nor a second loop
 _LEAST_PART = 128
 MOST_SPLITS = 256
+LEAST_SIDE = 16  # of an operand of tl.dot
 
 _T = AttentionTiles
 # By the most f32 values that one row keeps in registers, whatever the tile's columns.
@@ -25,6 +28,27 @@ _FEW_ROWS = (_T(16, 128, 4, 3), _T(16, 256, 4, 3), _T(16, 128, 4, 5))
 _NVIDIA_RESIDENT_WARPS = 12
 _IN_PARTS = (_T(64, 32, 4, 2), _T(128, 32, 8, 2), _T(64, 16, 4, 2))
 _FMA = _T(16, 16, 4)
+
+
+def padded(var: Var) -> int:
+    return max(power_of_two(sizes.typical(var.extent)), LEAST_SIDE)
+
+
+def attention_work(job: Job, tiles: AttentionTiles, *, skips_tiles: bool) -> cost.Work:
+    """A mask is taken to hide half of the tiles, as a causal one does."""
+    (batch, row, depth), (column,), target = job.group.axes, job.group.inner, job.target
+    width = min(padded(depth), tiles.depth or padded(depth))
+    columns = sizes.round_up(column.extent // 2 if skips_tiles else column.extent, tiles.columns)
+    scores = batch.extent * sizes.round_up(row.extent, tiles.rows) * columns * -(-padded(depth) // width)
+    instructions, flops = job.group.cost, 0
+    for node in (x for x in job.group.inlined if x.op in ("scores", "attention") and x.operands[1:]):
+        terms = padded(Var("feature", dot_extents(node)[3])) if node.op == "scores" else width
+        dtype = node.operands[1].dtype
+        if target.has_matrix_unit_for(dtype, node.attrs["allow_tf32"]):
+            flops += 2 * terms * (cost.TF32_SLOWDOWN if dtype is F32 else len(part_pairs(parts_in(node))))
+        else:
+            instructions += terms * cost.FMA_INSTRUCTIONS
+    return cost.in_turn(cost.Work(bytes_of(job.group), scores * instructions, scores * flops), target)
 
 
 def attention_tiles(job: Job, *, has_clear_tiles: bool) -> list[AttentionTiles]:

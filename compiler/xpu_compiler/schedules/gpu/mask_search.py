@@ -7,6 +7,7 @@ from xpu_compiler.codegen import elementwise
 from xpu_compiler.codegen.job import Job
 from xpu_compiler.codegen.source import Tile
 from xpu_compiler.codegen.writer import KernelWriter
+from xpu_compiler.cost import Work
 from xpu_compiler.dtypes import BOOL, I32, I64
 from xpu_compiler.graph import index
 from xpu_compiler.graph.index import Var
@@ -16,6 +17,8 @@ from xpu_compiler.schedules.table import lanes_of
 
 _PIECES = 16  # of the columns, each for a program of its own
 _TILE = 2048
+_SEARCH_INSTRUCTIONS = 12
+_STEPS = 4  # to load, and for each of the last reductions
 _LEAST_COLUMNS = 512
 _LEAST_SHARING = 4  # heads. Reading a whole matrix once more must cost little beside attention itself.
 
@@ -62,7 +65,9 @@ class MaskSearch:
             w.assign(last, f"tl.where({is_kept}, {at} + 1, {last})")
         for place, code in enumerate((f"tl.min(tl.min({first}, 1), 0)", f"tl.max(tl.max({last}, 1), 0)")):
             w.store_at(w.pointer(self._buffer, w.index_type, "span"), self._offset + place, w.scalar(code))
-        launch = w.launch(self._programs, 8, lanes_of(job.target), name="attention_mask")
+        elements = self._entry.extent * self._row_tile.extent * self._rows * column.extent
+        work = Work(instructions=elements * _SEARCH_INSTRUCTIONS, steps=_STEPS)
+        launch = w.launch(self._programs, 8, lanes_of(job.target), name="attention_mask", work=work)
         nbytes = sizes.formula(self._programs * 2 * (I64 if job.is_wide else I32).itemsize)
         return [Allocate(self._buffer, nbytes), launch, *commands, Release(self._buffer)]
 

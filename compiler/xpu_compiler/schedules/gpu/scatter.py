@@ -10,12 +10,14 @@ from xpu_compiler.codegen.writer import KernelWriter
 from xpu_compiler.dtypes import BOOL
 from xpu_compiler.fusion.group import Group
 from xpu_compiler.graph import index
+from xpu_compiler.graph.footprint import SECTOR_BYTES
 from xpu_compiler.graph.index import Index, Var
 from xpu_compiler.graph.loops import scatter_positions
 from xpu_compiler.program import Command
 from xpu_compiler.schedules.table import lanes_of, power_of_two, schedule
 
-_ATOMIC_INSTRUCTIONS = 64  # take as long as one atomic that meets no other
+_ATOMIC_INSTRUCTIONS = 32  # take as long as one atomic that meets no other
+_SECTOR_INSTRUCTIONS = 224  # and these, as the cache takes for each sector that atomics touch
 _ATOMICS = {"add": "add", "maximum": "max", "minimum": "min", "and": "and", "or": "or", "xor": "xor"}
 
 
@@ -75,6 +77,8 @@ def _schedule(job: Job) -> Sequence[Command]:
             w.statement("tl.debug_barrier()")  # the next load may be another lane's
     programs = sizes.ceildiv(row.extent, rows) * sizes.ceildiv(column.extent, columns)
     work, updates = work_of(job.group), row.extent * step.extent * column.extent
-    atomics = updates * _ATOMIC_INSTRUCTIONS if job.group.anchors[0].attrs["atomic"] else 0
+    (node,) = job.group.anchors
+    sectors = row.extent * step.extent * sizes.ceildiv(column.extent * node.values[0].dtype.itemsize, SECTOR_BYTES)
+    atomics = updates * _ATOMIC_INSTRUCTIONS + sectors * _SECTOR_INSTRUCTIONS if node.attrs["atomic"] else 0
     work = work._replace(instructions=work.instructions + atomics, steps=2 * step.extent)
     return [w.launch(programs, warps, lanes_of(job.target), tiles=(("row", rows), ("column", columns)), work=work)]

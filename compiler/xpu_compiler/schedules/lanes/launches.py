@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from xpu_compiler import sizes
+from xpu_compiler import cost, sizes
 from xpu_compiler.dtypes import I32
 from xpu_compiler.graph.builder import Symbols
 from xpu_compiler.kernel import Kernel, Options
@@ -58,7 +58,7 @@ def _launch(job: LaneJob, w: LaneWriter) -> Launch:
         sizes.formula(timing.flops_of(program.root.steps) * lanes),
         ("it leaves a loop, or the work on a batch of small matrices",) * program.written_count,
         sizes.formula(timing.shared_work_of(program.root.steps) * sizes.round_up(lanes, w.width)),
-        steps=sizes.formula(timing.steps_of(work, job.target)),
+        steps=sizes.formula(cost.steps_of(work, job.target)),
     )
     return Launch(kernel, tuple(x for _, x in arguments), (sizes.formula(sizes.ceildiv(lanes, w.width)), 1, 1), note)
 

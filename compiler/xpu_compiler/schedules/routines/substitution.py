@@ -106,4 +106,5 @@ def substitute(w: Writer, x: Array, triangle: Array, *, width: int, unit_diagona
     plan = min(plans + [_ByRows(w, x, width)] * triangle.block.is_adjoint, key=time_of)
     plan.write(triangle, unit_diagonal)
     count, columns = x.block.rows, x.block.columns
-    return Grid(plan.threads, sizes.ceildiv(columns, plan.columns), count * count * columns, plan.steps)
+    steps = plan.steps + cost.steps_of(plan.instructions, w.target)
+    return Grid(plan.threads, sizes.ceildiv(columns, plan.columns), count * count * columns, steps)
