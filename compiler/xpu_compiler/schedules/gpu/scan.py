@@ -21,6 +21,7 @@ from xpu_compiler.schedules.table import fewest_lanes, power_of_two, schedule
 
 _NEIGHBOURS = (32, 16, 8, 4)  # lines of a tile that lie side by side; fewer give more programs
 _CHAIN = 64
+_TINY_TILES = (32, 512)  # each tile waits for memory, so the totals of a long scan's blocks must not take many
 
 
 def _combine(node: Node, s: Source, left: Sequence[Tile], right: Sequence[Tile]) -> list[Tile]:
@@ -52,7 +53,8 @@ def _tiles(job: Job) -> tuple[int, int, int]:
     if job.target.family == "cpu":
         return lanes, 1, 1
     if job.is_tiny:
-        return 1, 32, 32 // lanes
+        columns = job.size_class.bucket(column.extent, _TINY_TILES)
+        return 1, columns, max(columns // 8, 32) // lanes
     block = 8 * job.target.register_bytes // power_of_two(len(node.values))
     side_by_side = power_of_two(sizes.typical(sizes.product(node.values[0].shape[node.attrs["axis"] + 1 :])))
     length = column.extent
