@@ -29,6 +29,7 @@ class Work(NamedTuple):
     steps: Size = 0  # that a program takes one after another, each waiting for memory
     launches: int = 1
     wasted_bytes: Size = 0  # that move only because they share a sector with bytes that are used
+    takes_turns: bool = False  # the matrix unit waits during the other arithmetic, as for a softmax or an epilogue
 
 
 class Estimate(NamedTuple):
@@ -49,6 +50,8 @@ def _limits(work: Work, target: Target) -> dict[str, Size]:
         "arithmetic": _time_for(work.instructions, rates.instructions * units),
         "the matrix unit": _time_for(work.matrix_flops, rates.matrix_flops * units),
     }
+    if work.takes_turns and work.matrix_flops != 0:
+        limits["the matrix unit"] += limits["arithmetic"]
     if work.programs is not None:  # the last wave takes as long as a full one
         programs = sizes.maximum(work.programs, 1)
         limits = {name: time * sizes.round_up(programs, units) // programs for name, time in limits.items()}
@@ -73,14 +76,6 @@ def steps_of(instructions: Size, target: Target) -> Size:
     return instructions * round(1000 * rates.instruction_ns) // max(round(1000 * rates.latency_ns), 1)
 
 
-def in_turn(work: Work, target: Target) -> Work:
-    """For a kernel whose matrix unit waits while it does its other arithmetic."""
-    if work.matrix_flops == 0:
-        return work
-    lost_flops = work.instructions * round(target.rates.matrix_flops / target.rates.instructions)
-    return work._replace(matrix_flops=work.matrix_flops + lost_flops)
-
-
 def instructions_per_byte(target: Target) -> float:
     """How much arithmetic takes as long as moving one byte."""
     return target.rates.instructions / target.rates.bytes
@@ -95,7 +90,7 @@ def estimate_launch(launch: Launch, target: Target, value_of: Callable[[Formula]
         return None
     nbytes, instructions, matrix_flops, steps, wasted_bytes, *grid = map(sizes.typical, amounts)
     programs, lanes = sizes.typical(sizes.product(grid)), kernel.num_warps * kernel.threads_per_warp
-    work = Work(nbytes, instructions, matrix_flops, programs, lanes, steps, wasted_bytes=wasted_bytes)
+    work = Work(nbytes, instructions, matrix_flops, programs, lanes, steps, 1, wasted_bytes, note.takes_turns)
     limits = {**_limits(work, target), "the launch": time_of(target, Work())}
     bound = max(limits, key=lambda name: sizes.typical(limits[name]))
     times = time_of(target, work), time_of(target, Work(nbytes, instructions, matrix_flops, launches=0))

@@ -118,6 +118,7 @@ class LaunchNote:
     matrix_flops: Formula = 0
     steps: Formula = 0
     wasted_bytes: Formula = 0
+    takes_turns: bool = False
 
 
 @dataclass(frozen=True)

@@ -96,7 +96,11 @@ def launch_note(group: Group, tiles: Sequence[tuple[str, int]], work: Work, *, i
         sizes.formula(work.nbytes),
         sizes.formula(sum(map(_flops, nodes)) if is_main else 0),
         tuple(group.outputs.values()),
-        *map(sizes.formula, (work.instructions, work.matrix_flops, work.steps, work.wasted_bytes)),
+        sizes.formula(work.instructions),
+        sizes.formula(work.matrix_flops),
+        sizes.formula(work.steps),
+        sizes.formula(work.wasted_bytes),
+        work.takes_turns,
     )
 
 

@@ -48,7 +48,7 @@ def attention_work(job: Job, tiles: AttentionTiles, *, skips_tiles: bool) -> cos
             flops += 2 * terms * (cost.TF32_SLOWDOWN if dtype is F32 else len(part_pairs(parts_in(node))))
         else:
             instructions += terms * cost.FMA_INSTRUCTIONS
-    return cost.in_turn(cost.Work(bytes_of(job.group), scores * instructions, scores * flops), target)
+    return cost.Work(bytes_of(job.group), scores * instructions, scores * flops, takes_turns=True)
 
 
 def attention_tiles(job: Job, *, has_clear_tiles: bool) -> list[AttentionTiles]:

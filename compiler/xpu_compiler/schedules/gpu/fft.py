@@ -17,6 +17,7 @@ from xpu_compiler.dtypes import BOOL
 from xpu_compiler.program import Command
 from xpu_compiler.schedules.butterflies import Complex
 from xpu_compiler.schedules.fft_writer import FftWriter
+from xpu_compiler.schedules.gpu.registers import joined, parted
 from xpu_compiler.schedules.table import fewest_lanes, schedule
 
 _ROW = -1  # beside the digits' numbers
@@ -71,22 +72,12 @@ class _Lanes:
 
 def _dealt_again(w: FftWriter, tiles: Sequence[Tile], old: _Lanes, new: _Lanes) -> list[Tile]:
     dtype, extents = tiles[0].dtype, old.extents
-
-    def joined(tiles: Sequence[Tile]) -> str:
-        return f"tl.join({joined(tiles[::2])}, {joined(tiles[1::2])})" if len(tiles) > 1 else tiles[0].code
-
-    def halves(whole: Tile, count: int) -> list[Tile]:
-        if count == 1:
-            return [whole]
-        both = w.emit(f"tl.split({whole})", BOOL)
-        even, odd = (halves(w.emit(f"{both}[{i}]", dtype, (new.count,)), count // 2) for i in range(2))
-        return [tile for pair in zip(even, odd) for tile in pair]
-
     before, after = ([axis for axis in (*x.order, x.held) if extents[axis] > 1] for x in (old, new))
     whole = joined([*tiles, *[tiles[-1]] * (extents[old.held] - len(tiles))])
     moved = f"{whole}.reshape{tuple(extents[axis] for axis in before)}.permute{tuple(map(before.index, after))}"
     bits = (2,) * (extents[new.held].bit_length() - 1)
-    return halves(w.emit(f"{moved}.reshape{(new.count, *bits)}", dtype), extents[new.held])[: w.radices[new.held]]
+    dealt = w.emit(f"{moved}.reshape{(new.count, *bits)}", dtype)
+    return parted(w, dealt, extents[new.held], (new.count,))[: w.radices[new.held]]
 
 
 def _store_untangled(w: FftWriter, held: Sequence[Complex], lanes: _Lanes) -> None:

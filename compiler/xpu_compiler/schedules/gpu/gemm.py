@@ -8,7 +8,7 @@ from xpu_compiler import sizes
 from xpu_compiler.codegen.job import Job
 from xpu_compiler.codegen.source import Tile
 from xpu_compiler.codegen.writer import KernelWriter
-from xpu_compiler.cost import Work, in_turn
+from xpu_compiler.cost import Work
 from xpu_compiler.fusion.merging import runs_along
 from xpu_compiler.graph import index
 from xpu_compiler.graph.access import Read
@@ -81,8 +81,8 @@ def _launch(w: KernelWriter, tiles: GemmTiles, splits: Size = 1, suffix: str = "
     options: dict[str, Any] = {"num_stages": tiles.stages, "grf_mode": tiles.grf_mode, "tiles": note, "suffix": suffix}
     work, result = gemm_work(w.job, tiles, extents_of(w.job)), w.group.anchors[0]
     epilogue = sum(cost_of(x) for x in w.group.inlined if x.id > result.id and x.count == result.count)
-    work = work._replace(instructions=work.instructions + (0 if suffix else result.count * epilogue))
-    return w.launch(programs, tiles.warps, tiles.lanes, work=in_turn(work, w.target), **options)
+    work = work._replace(instructions=work.instructions + (0 if suffix else result.count * epilogue), takes_turns=True)
+    return w.launch(programs, tiles.warps, tiles.lanes, work=work, **options)
 
 
 def _whole(job: Job, tiles: GemmTiles) -> list[Command]:
