@@ -115,7 +115,10 @@ def _opencl_gpu_library():
 
 
 def cuda_headers():
-    return Path(importlib.util.find_spec("triton").origin).parent / "backends/nvidia/include"
+    folder = Path(importlib.util.find_spec("triton").origin).parent / "backends/nvidia/include"
+    if not (folder / "cuda.h").exists():
+        pytest.skip("this build of Triton has no CUDA headers")
+    return folder
 
 
 def intel_release(name):

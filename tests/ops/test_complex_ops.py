@@ -66,7 +66,7 @@ def test_binary_function(device, name):
 
 def test_a_real_divisor_gives_the_bits_of_a_complex_one(device):
     z, w = np.meshgrid(grid(PARTS), complex_array(PARTS, np.zeros(len(PARTS))))
-    real, general = (x.view(np.float32) for x in run(lambda z, w: (z / w.real, z / w), [z, w], device))
+    real, general = (x.view(np.float32) for x in run(lambda z, w: (z / w.real.astype(z.dtype), z / w), [z, w], device))
     np.testing.assert_array_equal(real, general)
     np.testing.assert_array_equal(np.signbit(real[real == 0]), np.signbit(general[real == 0]))
 

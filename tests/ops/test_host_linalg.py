@@ -21,6 +21,12 @@ def eigh(a, **options):
     return linalg.eigh(a, symmetrize_input=False, **options)
 
 
+def without_phases(form, *vectors):
+    """A Schur form, in terms that its vectors' phases do not change. Builds of LAPACK choose those differently."""
+    products = [z @ form @ z.conj().mT for z in vectors]
+    return jnp.diagonal(form, axis1=-2, axis2=-1), [abs(x) for x in (form, *vectors)], products
+
+
 FACTORISATIONS = {
     "eig": linalg.eig,
     "eig_values": lambda a: linalg.eig(a, compute_left_eigenvectors=False, compute_right_eigenvectors=False),
@@ -60,7 +66,9 @@ def assert_like_cpu(device, function, *arguments):
 @pytest.mark.parametrize("name", FACTORISATIONS)
 def test_factorisation(device, name, dtype, shape):
     a = normal(shape) + (1j * normal(shape, seed=1) if dtype == "complex64" else 0)
-    assert_like_cpu(device, FACTORISATIONS[name], a.astype(dtype))
+    factorise = FACTORISATIONS[name]
+    has_phases = name.startswith("schur") and dtype == "complex64"
+    assert_like_cpu(device, (lambda a: without_phases(*factorise(a))) if has_phases else factorise, a.astype(dtype))
 
 
 @pytest.mark.parametrize("name", ["eig", "eigh", "svd", "schur"])
