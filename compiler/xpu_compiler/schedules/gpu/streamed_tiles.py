@@ -73,12 +73,13 @@ def _xe_table(job: Job, rows: int, totals: int) -> list[GemmTiles]:
         if places == 1:
             return [_G(min(rows, 32), 32, 16, 4, 1, 8, grf_mode="large")]
         rows = min(rows, 64)
-        columns = (16 if totals <= 2 else 8) * (2 if rows > 16 and places <= 4 else 1)
+        columns = (16 if totals <= 2 else 8) * (2 if rows > 16 and places * totals <= 4 else 1)
         return [_G(rows, columns, 16, rows // 8, 1, 8, grf_mode="large")]
     columns = 32 if totals == 1 or (totals == 2 and rows <= 16) else 16
     each = min(rows, 32, max(2048 // (columns * totals), 8))
     warps = min(rows // each, 4)
-    return [_G(each * warps, columns, 32 if places * columns <= 128 else 16, warps, 3, 16, grf_mode="large")]
+    has_room = places * columns <= 128 and places * each <= 64 * (1 + (totals == 1))  # for a deeper tile's operands
+    return [_G(each * warps, columns, 32 if has_room else 16, warps, 3, 16, grf_mode="large")]
 
 
 def _table(job: Job) -> list[GemmTiles]:
