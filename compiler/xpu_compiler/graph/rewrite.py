@@ -1,5 +1,6 @@
 """Rebuilds regions node by node, which is how every pass changes a graph."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -48,13 +49,14 @@ def map_regions(node: Node, change: Callable[[Region], Region]) -> dict[str, Any
 def rewrite(region: Region, symbols: Symbols, rule_for: Callable[[Region], Rule | None]) -> Region:
     """Applies to `region`, and to each region nested in it, the rule that `rule_for` gives for that region."""
     rule = rule_for(region)
-    if rule is None and not any(next(regions_of(node), None) for node in region.nodes()):
+    rewritten = functools.cache(lambda nested: rewrite(nested, symbols, rule_for))
+    if rule is None and all(rewritten(x) is x for node in region.nodes() if node.attrs for x in regions_of(node)):
         return region
 
     def apply(b: Builder, node: Node, operands: Sequence[Node]) -> Sequence[Node] | None:
         values = rule(b, node, operands) if rule else None
         if values is None and next(regions_of(node), None):
-            return remake(b, node, operands, **map_regions(node, lambda nested: rewrite(nested, symbols, rule_for)))
+            return remake(b, node, operands, **map_regions(node, rewritten))
         return values
 
     b = Builder(symbols)

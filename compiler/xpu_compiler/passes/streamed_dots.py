@@ -54,13 +54,24 @@ def _gains(product: Node, codes: Codes, target: Target) -> bool:
     return sizes.typical(cost.time_of(target, decoding, multiplying) - stored) < 0
 
 
+def _made_from(weights: Node) -> list[Node]:
+    """They themselves, and all back to the arrays in memory."""
+    found = [weights]
+    for node in found:  # it grows
+        found += [x for x in dict.fromkeys(node.operands) if x not in found and node not in _InMemory()]
+    return found
+
+
 def _whole_bytes(weights: Node) -> int:
     """Of all the weights that these are a part of, such as a stack of layers."""
-    pending, most = [weights], 0
-    for node in pending:  # it grows
-        most = max(most, typical_count(node))
-        pending += [x for x in node.operands if x not in pending and node not in _InMemory()]
-    return most * weights.dtype.itemsize
+    return max(map(typical_count, _made_from(weights))) * weights.dtype.itemsize
+
+
+def _may_be_coded(weights: Node) -> bool:
+    """A quick test, which spares most products the search for words."""
+    arrays = [x for x in _made_from(weights) if x in _InMemory()]
+    largest = max(arrays, key=lambda x: typical_count(x) * x.dtype.itemsize, default=weights)
+    return largest.dtype.is_integer or largest.dtype.itemsize < weights.dtype.itemsize
 
 
 def _is_computed(x: Node) -> bool:
@@ -70,10 +81,11 @@ def _is_computed(x: Node) -> bool:
 
 
 def _words_for(product: Node, target: Target) -> Words | None:
-    _, _, n, k = dot_extents(product)
+    _, m, n, k = dot_extents(product)
     if not (isinstance(n, int) and isinstance(k, int) and n * k >= _LEAST_WEIGHTS and k <= _MOST_DEPTH):
         return None
-    if (found := find_words(product, _InMemory())) is None:
+    is_thin = isinstance(m, int) and m <= _FEW_ROWS
+    if not (is_thin or _may_be_coded(product.operands[1])) or (found := find_words(product, _InMemory())) is None:
         return None
     (depth, columns), codes = found
     fits = depth.word.extent % _LEAST_SIDE == 0 and sizes.typical(columns.word.extent) >= _LEAST_SIDE
