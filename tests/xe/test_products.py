@@ -130,7 +130,7 @@ FUSED = {
     "reversed": (lambda a, b: product(a[::-1], b[:, ::-1]), (72, 104), (104, 88)),
     "one row repeated": (lambda a, b: product(jnp.broadcast_to(a, (72, 104)), b), (104,), (104, 88)),
     "padded": (lambda a, b: product(jnp.pad(a, ((1, 7), (8, 0))), b), (64, 96), (104, 88)),
-    "layers of a scan": (layers, (40, 64), (3, 64, 48)),
+    "layers of a scan": (layers, (136, 640), (3, 640, 144)),
     "split depth": (product, (32, 16392), (16392, 40)),
     "split depth, transposed result": (lambda a, b: (a @ b).T, (32, 16392), (16392, 40)),
     "convolution": (convolution, (2, 20, 20, 32), (3, 3, 32, 64)),

@@ -10,7 +10,7 @@ from benchmarks.attention import plain_attention
 from benchmarks.kernels import backward
 from tests.drivers.conformance import Subject, intel_release
 from tests.reference import whole_numbers
-from tests.xe.emulated import array_type, assert_exact, launches_of, product, program_for
+from tests.xe.emulated import array_type, assert_exact, launches_of, module_of, product, program_for
 from tools import xe_report
 from xpu_compiler.program import Candidates, Dispatch, walk
 from xpu_compiler.schedules.gpu import gemm, reduction_tiles
@@ -67,10 +67,13 @@ def test_each_gemm_tile_gives_right_values_and_fits(chip, dtype, sides, number, 
     ],
 )
 def test_attention_fits(chip, dtype, precision, length, depth):
+    """Of a gradient's tiles, the one that the loader takes."""
     x, attention = array_type(2, length, 8, depth, dtype=dtype), partial(plain_attention, is_causal=True)
     with jax.default_matmul_precision(precision):
         assert_fits(chip, program_for(chip, attention, x, x, x))
-        assert_fits(chip, program_for(chip, backward(attention), x, x, x, x))
+        gradient, target = module_of(backward(attention), x, x, x, x), named_target(chip)
+    for kernel in xe_report.kernels_of(gradient, target):
+        assert not list(xe_report.faults(kernel, target)), kernel.name
 
 
 @pytest.mark.slow
