@@ -115,7 +115,7 @@ def convolution(x, kernel):
 
 
 def layers(x, stack):
-    return lax.map(partial(product, x), stack)
+    return lax.scan(lambda x, layer: (-x, product(x, layer)), x, stack)[1]
 
 
 FUSED = {
