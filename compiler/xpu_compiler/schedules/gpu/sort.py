@@ -38,25 +38,32 @@ class _Row(NamedTuple):
 
 
 class _Block:
-    """A thread holds neighbouring elements. So the shortest exchanges, which are the most, move nothing, and the next
-    stay within a warp. Each array is a flat tile, in which a thread's elements lie `threads` apart.
+    """Each array is a flat tile, in which a thread's values lie `threads` apart.
+
+    An exchange takes place within threads, within warps, or through local memory. The element in a thread's register
+    has the number `thread * thread_step + register * register_step`.
     """
 
-    def __init__(self, w: KernelWriter, comparator: Region, tiles: Sequence[Tile], threads: int, lanes: int) -> None:
-        self._w, self._comparator, self._threads, self._lanes = w, comparator, threads, lanes
-        (self._length,) = tiles[0].shape
-        self._count = self._length // threads
-        self.register_bits, self._warp_bits = self._count.bit_length() - 1, (self._count * lanes).bit_length() - 1
-        self._held = [w.variable("key", self._turned(x, threads)) for x in tiles]
+    def __init__(
+        self, w: KernelWriter, comparator: Region, row: _Row, threads: int, count: int, *, holds_neighbours: bool
+    ) -> None:
+        self._w, self._comparator, self._row, self._threads, self._count = w, comparator, row, threads, count
+        self._lanes = fewest_lanes(w.target)
+        self._thread_step, self._register_step = (count, 1) if holds_neighbours else (1, threads)
+        self._halvings = [count >> bit for bit in range(1, count.bit_length())]
+        self._held: Sequence[Tile] = ()
 
     def _turned(self, x: Tile, rows: int) -> Tile:
-        return self._w.emit(f"{x}.reshape({rows}, {self._length // rows}).trans().reshape({self._length})", *x[1:3])
-
-    def in_order(self) -> list[Tile]:
-        return [self._turned(x, self._count) for x in self._held]
+        length = self._threads * self._count
+        return self._w.emit(f"{x}.reshape({rows}, {length // rows}).trans().reshape({length})", x.dtype, (length,))
 
     def _numbers(self, length: int) -> Tile:
         return elementwise.convert(self._w, self._w.lanes(length), I32)
+
+    def _first_numbers(self) -> Tile:
+        shape = (self._threads // self._lanes, self._lanes)
+        code = f"{self._numbers(self._threads)}.reshape{shape} * {self._thread_step}"
+        return self._w.emit(code, I32, shape, "number")
 
     def _swaps(self, others: Sequence[Tile], own: Sequence[Tile], is_first: str, exists: str) -> Tile:
         w, pairs = self._w, zip((*others, *own), self._comparator.parameters)
@@ -66,15 +73,15 @@ class _Block:
     def _taken(self, swaps: Tile, others: Sequence[Tile], own: Sequence[Tile]) -> list[Tile]:
         return [self._w.emit(f"tl.where({swaps}, {y}, {x})", x.dtype, x.shape) for x, y in zip(own, others)]
 
-    def _anywhere(self, distance: Tile, mask: Tile, row: _Row) -> None:
-        """Orders each element and the one whose place differs in the bits of `mask`. `distance` is the highest."""
-        w, flat, threads = self._w, self._numbers(self._length), self._threads
-        first = w.emit(f"{flat} % {threads} * {self._count}", I32, flat.shape, "number")
-        own = w.emit(f"{first} + {flat} // {threads}", I32, flat.shape, "number")
-        moved = f"(({mask} & {self._count - 1}) * {threads} + ({mask} >> {self.register_bits}))"
+    def _through_memory(self, distance: Tile, mask: Tile) -> None:
+        """Orders each element and the one whose number differs in the bits of `mask`. `distance` is the highest."""
+        w, threads, flat = self._w, self._threads, self._numbers(self._threads * self._count)
+        first = w.emit(f"{flat} % {threads} * {self._thread_step}", I32, flat.shape, "number")
+        own = w.emit(f"{first} + {flat} // {threads} * {self._register_step}", I32, flat.shape, "number")
+        moved = f"({mask} % {self._thread_step} * {threads} + {mask} // {self._thread_step})"
         partner = w.emit(f"{flat} ^ {moved}", I32, flat.shape, "partner")
         others = [w.emit(f"tl.gather({x}, {partner}, 0)", x.dtype, x.shape) for x in self._held]
-        swaps = self._swaps(others, self._held, f"({first} & {distance}) == 0", row.has(own, mask))
+        swaps = self._swaps(others, self._held, f"({first} & {distance}) == 0", self._row.has(own, mask))
         for x, new in zip(self._held, self._taken(swaps, others, self._held)):
             w.assign(x, new)
 
@@ -82,56 +89,64 @@ class _Block:
     def _by_registers(self) -> Iterator[list[list[Tile]]]:
         """For each element of a thread, the arrays' tiles, with a row for each warp."""
         w, shape = self._w, (self._threads // self._lanes, self._lanes)
-        apart = (*shape, *[2] * self.register_bits)
-        wholes = (
-            w.emit(f"{x}.reshape({self._count}, {self._threads}).trans().reshape{apart}", x.dtype) for x in self._held
-        )
+        turn = f"reshape({self._count}, {self._threads}).trans().reshape{(*shape, *[2] * len(self._halvings))}"
+        wholes = [w.emit(f"{x}.{turn}", x.dtype) for x in self._held]
         elements = list(map(list, zip(*(parted(w, x, self._count, shape) for x in wholes))))
         yield elements
         for x, tiles in zip(self._held, zip(*elements)):
             w.assign(x, self._turned(x._replace(code=joined(tiles)), self._threads))
 
-    def _first_numbers(self) -> Tile:
-        shape = (self._threads // self._lanes, self._lanes)
-        return self._w.emit(f"{self._numbers(self._threads)}.reshape{shape} * {self._count}", I32, shape, "number")
-
-    def _in_warp(self, elements: Sequence[Sequence[Tile]], distance: Tile, row: _Row) -> None:
+    def _in_warps(self, elements: list[list[Tile]], bits: Tile | int) -> None:
+        """The exchanges between the lanes that differ in one of so many low bits, the highest first."""
         w, first = self._w, self._first_numbers()
-        partner = w.emit(f"(({first} ^ {distance}) >> {self.register_bits}) % {self._lanes}", I32, first.shape)
-        for place, own in enumerate(elements):
-            others = [w.emit(f"tl.gather({x}, {partner}, 1)", x.dtype, x.shape) for x in own]
-            swaps = self._swaps(others, own, f"({first} & {distance}) == 0", row.has(first, distance, place))
-            for x, new in zip(own, self._taken(swaps, others, own)):
-                w.assign(x, new)
+        elements[:] = [[w.variable("key", x) for x in own] for own in elements]
+        with w.loop("step", None, str(bits), 1) as step:
+            distance = w.emit(f"{self._thread_step} << ({bits} - 1 - {step})", I32, stem="distance")
+            partner = w.emit(f"({first} ^ {distance}) // {self._thread_step} % {self._lanes}", I32, first.shape)
+            for register, own in enumerate(elements):
+                others = [w.emit(f"tl.gather({x}, {partner}, 1)", x.dtype, x.shape) for x in own]
+                exists = self._row.has(first, distance, register * self._register_step)
+                swaps = self._swaps(others, own, f"({first} & {distance}) == 0", exists)
+                for x, new in zip(own, self._taken(swaps, others, own)):
+                    w.assign(x, new)
 
-    def _in_thread(self, elements: list[list[Tile]], masks: Iterable[int], row: _Row) -> None:
+    def _in_threads(self, elements: list[list[Tile]], masks: Iterable[int]) -> None:
         for mask, low in itertools.product(masks, range(self._count)):
             if low < (high := low ^ mask):
-                exists = row.has(self._w.emit(f"{self._first_numbers()} + {low}", I32), mask)
-                swaps = self._swaps(elements[high], elements[low], "True", exists)
+                number = self._w.emit(f"{self._first_numbers()} + {low * self._register_step}", I32)
                 pair = elements[low], elements[high]
+                swaps = self._swaps(*pair[::-1], "True", self._row.has(number, mask * self._register_step))
                 elements[low], elements[high] = self._taken(swaps, *pair[::-1]), self._taken(swaps, *pair)
 
-    def sort_threads(self, row: _Row) -> None:
-        levels = range(self.register_bits)
-        masks = [x for level in levels for x in ((2 << level) - 1, *(1 << bit for bit in reversed(range(level))))]
+    def sorted(self, tiles: Sequence[Tile], levels: Tile) -> Sequence[Tile]:
+        """Threads hold neighbours, since the shortest exchanges are the most. A level's first one mirrors its runs."""
+        w, register_bits, lane_bits = self._w, len(self._halvings), self._lanes.bit_length() - 1
+        self._held = [w.variable("key", self._turned(x, self._threads)) for x in tiles]
         with self._by_registers() as elements:
-            self._in_thread(elements, masks, row)
+            for run in reversed(self._halvings):
+                self._in_threads(elements, [2 * run - 1, *(x for x in self._halvings if x < run)])
+        with w.loop("level", elementwise.literal(w, register_bits, I32), levels, 1) as level:
+            near = w.emit(f"tl.minimum({level} - {register_bits}, {lane_bits})", I32, stem="near_steps")
+            with w.loop("step", None, f"{level} - {register_bits - 1} - {near}", 1) as step:
+                distance = w.emit(f"1 << ({level} - {step})", I32, stem="distance")
+                self._through_memory(distance, w.emit(f"tl.where({step} == 0, 2 * {distance} - 1, {distance})", I32))
+            with self._by_registers() as elements:
+                self._in_warps(elements, near)
+                self._in_threads(elements, self._halvings)
+        return [self._turned(x, self._count) for x in self._held]
 
-    def merge(self, level: Tile, row: _Row, *, is_mirrored: bool) -> None:
-        """The exchanges from a distance of `1 << level` down. Where both runs rise, the first one mirrors them."""
+    def merged(self, tiles: Sequence[Tile]) -> Sequence[Tile]:
+        """Of a whole block that falls and then rises. Each distance comes once, so they stay as they were loaded."""
         w = self._w
-        far = w.emit(f"tl.maximum({level} - {self._warp_bits - 1}, {int(is_mirrored)})", I32, stem="far_steps")
-        with w.loop("step", None, far, 1) as step:
-            mask = distance = w.emit(f"1 << ({level} - {step})", I32, stem="distance")
-            if is_mirrored:
-                mask = w.emit(f"tl.where({step} == 0, 2 * {distance} - 1, {distance})", I32, stem="mask")
-            self._anywhere(distance, mask, row)
+        self._held = [w.variable("key", x) for x in tiles]
         with self._by_registers() as elements:
-            elements[:] = [[w.variable("key", x) for x in own] for own in elements]
-            with w.loop("step", far, f"{level} - {self.register_bits - 1}", 1) as step:
-                self._in_warp(elements, w.emit(f"1 << ({level} - {step})", I32, stem="distance"), row)
-            self._in_thread(elements, [1 << bit for bit in reversed(range(self.register_bits))], row)
+            self._in_threads(elements, self._halvings)
+        with w.loop("step", None, str((self._threads // self._lanes).bit_length() - 1), 1) as step:
+            distance = w.emit(f"{self._threads // 2} >> {step}", I32, stem="distance")
+            self._through_memory(distance, distance)
+        with self._by_registers() as elements:
+            self._in_warps(elements, self._lanes.bit_length() - 1)
+        return self._held
 
 
 def _last_key(comparator: Region) -> int | None:
@@ -155,7 +170,10 @@ def _schedule(job: Job) -> Sequence[Command]:
     run = sum((doubles * (1 << level) for level, doubles in enumerate(doublings)), start=1)
     padded = sizes.ceildiv(column.extent, run) * run
 
-    levels = elementwise.convert(w, w.size("levels", sum(doublings, start=0), "levels", hinted=False), I32)
+    if merging:  # only rows that are longer than a block get there
+        levels = elementwise.literal(w, len(doublings), I32)
+    else:
+        levels = elementwise.convert(w, w.size("levels", sum(doublings, start=0), "levels", hinted=False), I32)
     program, lane = w.program_id(), w.lanes(tile)
     spanned = w.size("spanned", sizes.maximum(padded // tile, 1), "tiles_in_row", hinted=False)
     line, place = (
@@ -172,17 +190,11 @@ def _schedule(job: Job) -> Sequence[Command]:
     if (last_key := _last_key(node.attrs["comparator"])) is not None:
         tiles = [elementwise.masked(w, x, w.masks_of(column), elementwise.literal(w, last_key, x.dtype)) for x in tiles]
     threads = max(min(tile // (8 if tile > 1024 else 4), _MOST_THREADS), lanes)
-    held = _Block(w, node.attrs["comparator"], tiles, threads, lanes)
     rest = f"tl.minimum({w.extent(column)} - {program} % {spanned} * {tile}, {tile}).to(tl.int32)"
     room = w.emit(rest, I32, stem="room") if last_key is None else None
     within = _Row(w.emit(f"(1 << {levels}) - 1", I32, stem="last"), room)
-    if merging:
-        held.merge(w.emit(f"{levels} - 1", I32, stem="level"), within, is_mirrored=False)
-    else:
-        held.sort_threads(within)
-        with w.loop("level", elementwise.literal(w, held.register_bits, I32), levels, 1) as level:
-            held.merge(level, within, is_mirrored=True)
-    for value, x in zip(node.values, held.in_order()):
+    held = _Block(w, node.attrs["comparator"], within, threads, tile // threads, holds_neighbours=not merging)
+    for value, x in zip(node.values, held.merged(tiles) if merging else held.sorted(tiles, levels)):
         if value in job.group.outputs:
             w.store_at(w.array(value), job.group.members[value], x, w.masks_of(row, column))
     programs, count = sizes.ceildiv(row.extent * padded, tile), sum(doublings, start=0)
