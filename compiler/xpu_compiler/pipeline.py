@@ -29,6 +29,7 @@ from xpu_compiler.passes.dots import lower_dots, lower_thin_dots
 from xpu_compiler.passes.grouped_dots import loop_over_groups
 from xpu_compiler.passes.lanes import join_in_lanes
 from xpu_compiler.passes.multiply_adds import join_multiply_adds
+from xpu_compiler.passes.nested_sums import nest_sums
 from xpu_compiler.passes.packed_types import pack_small_types
 from xpu_compiler.passes.pairwise import turn_points
 from xpu_compiler.passes.scan_products import hoist_scan_products
@@ -86,6 +87,8 @@ def _passes(
     yield "lowering thin products", by_rule(functools.partial(lower_thin_dots, target=target))
     yield "turning points", by_rule(turn_points)
     yield "lowering short axes", by_rule(lower_short_axes)
+    if target.family == "gpu":
+        yield "nesting sums", by_rule(functools.partial(nest_sums, target=target))
     yield "splitting products", by_rule(functools.partial(split_dots, target=target))
     yield "splitting attention", by_rule(functools.partial(split_attention, target=target))
     yield "aligning products", by_rule(functools.partial(align_dots, target=target))

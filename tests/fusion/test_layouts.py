@@ -105,6 +105,17 @@ def test_a_whole_sum_fills_the_chip(count):
     assert np.prod(first.grid) >= 56
 
 
+def pair_energy(x, weights):
+    return (weights * (x[:, None] - x) ** 2).sum()
+
+
+def test_a_sum_over_all_pairs_divides_no_index(device):
+    first, *_ = launches(pair_energy, *types([(3000,), (3000, 3000)]))
+    assert "divisor" not in first.kernel.source
+    x, weights = np.arange(3000, dtype="float32") % 3, whole_numbers((3000, 3000), "float32")
+    assert_matches_cpu(device, pair_energy, x, weights)
+
+
 def test_a_tile_is_no_wider_than_the_channels():
     (launch,) = launches(lambda x: x.transpose(0, 2, 3, 1) + 1, *types([(64, 3, 84, 84)]))
     assert dict(launch.note.tiles)["column"] == 4
@@ -120,7 +131,7 @@ def test_nine_values_a_cell(device):
 
 
 @slow
-@pytest.mark.parametrize(("shape", "axis"), [((37, 4099), 0), ((3001, 70), 0), ((3, 40_009), 1)])
+@pytest.mark.parametrize(("shape", "axis"), [((37, 4099), 0), ((3001, 70), 0), ((3, 40_009), 1), ((70, 1300), 1)])
 def test_a_reductions_rival(device, monkeypatch, shape, axis):
     best_guess = reduction_tiles._best_guess
     monkeypatch.setattr(reduction_tiles, "_PLAIN_COST", 0)

@@ -20,6 +20,14 @@ def layout_sources(node: Node, position: Position) -> list[Source]:
     return sources
 
 
+class _InMemory:
+    def __contains__(self, node: object) -> bool:
+        return isinstance(node, Node) and role_of(node) in ("given", "anchor", "product")
+
+
+IN_MEMORY = _InMemory()  # whatever is fused
+
+
 class Trace:
     """Follows positions through inlined nodes down to the stored ones."""
 

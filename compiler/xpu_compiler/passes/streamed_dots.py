@@ -9,6 +9,7 @@ from xpu_compiler.graph.kinds import cost_of, role_of
 from xpu_compiler.graph.loops import dot_extents
 from xpu_compiler.graph.node import Node, Region, typical_count
 from xpu_compiler.graph.rewrite import Rule
+from xpu_compiler.graph.trace import IN_MEMORY
 from xpu_compiler.graph.words import Codes, Words, find_words
 from xpu_compiler.target import Target
 
@@ -19,11 +20,6 @@ _MOST_DEPTH = 1 << 16  # of a sum with no compensation
 _MOST_PLACES = 16
 _SHARING_ROWS = 32  # that use each weight once it is in a register
 _DECODING_INSTRUCTIONS = 6
-
-
-class _InMemory:
-    def __contains__(self, node: object) -> bool:
-        return isinstance(node, Node) and role_of(node) in ("given", "anchor", "product")
 
 
 def _swapped(b: Builder, node: Node, lhs: Node, rhs: Node) -> Node:
@@ -58,7 +54,7 @@ def _made_from(weights: Node) -> list[Node]:
     """They themselves, and all back to the arrays in memory."""
     found = [weights]
     for node in found:  # it grows
-        found += [x for x in dict.fromkeys(node.operands) if x not in found and node not in _InMemory()]
+        found += [x for x in dict.fromkeys(node.operands) if x not in found and node not in IN_MEMORY]
     return found
 
 
@@ -69,7 +65,7 @@ def _whole_bytes(weights: Node) -> int:
 
 def _may_be_coded(weights: Node) -> bool:
     """A quick test, which spares most products the search for words."""
-    arrays = [x for x in _made_from(weights) if x in _InMemory()]
+    arrays = [x for x in _made_from(weights) if x in IN_MEMORY]
     largest = max(arrays, key=lambda x: typical_count(x) * x.dtype.itemsize, default=weights)
     return largest.dtype.is_integer or largest.dtype.itemsize < weights.dtype.itemsize
 
@@ -77,7 +73,7 @@ def _may_be_coded(weights: Node) -> bool:
 def _is_computed(x: Node) -> bool:
     while x.op in ("view", "reshape", "gather"):
         x = x.operands[0]
-    return x not in _InMemory() and cost_of(x) > 0
+    return x not in IN_MEMORY and cost_of(x) > 0
 
 
 def _words_for(product: Node, target: Target) -> Words | None:
@@ -85,7 +81,7 @@ def _words_for(product: Node, target: Target) -> Words | None:
     if not (isinstance(n, int) and isinstance(k, int) and n * k >= _LEAST_WEIGHTS and k <= _MOST_DEPTH):
         return None
     is_thin = isinstance(m, int) and m <= _FEW_ROWS
-    if not (is_thin or _may_be_coded(product.operands[1])) or (found := find_words(product, _InMemory())) is None:
+    if not (is_thin or _may_be_coded(product.operands[1])) or (found := find_words(product, IN_MEMORY)) is None:
         return None
     (depth, columns), codes = found
     fits = depth.word.extent % _LEAST_SIDE == 0 and sizes.typical(columns.word.extent) >= _LEAST_SIDE

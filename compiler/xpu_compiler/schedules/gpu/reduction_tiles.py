@@ -166,7 +166,11 @@ def _time(job: Job, plan: Plan, passes: int) -> Size:
 def _rivals(job: Job, tiles: ReductionTiles) -> list[ReductionTiles]:
     """Smaller programs. They need fewer registers and exchange less, neither of which the estimate sees."""
     room = job.target.register_bytes
-    if tiles.holds_row or tiles.columns == 1:
+    if tiles.holds_row:  # lanes beyond its end do the arithmetic too
+        is_padded = tiles.columns > 4 * room and 5 * sizes.typical(job.group.axes[1].extent) < 4 * tiles.columns
+        is_costly = job.group.cost > _PLAIN_COST and is_single_pass(job.group)
+        return [sized(job, 1, 2 * room)] if is_padded and is_costly else []
+    if tiles.columns == 1:
         return []
     if tiles.rows == 1:
         return [sized(job, 1, 4 * room)] if job.group.cost > _PLAIN_COST else []
