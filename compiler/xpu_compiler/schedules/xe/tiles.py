@@ -213,6 +213,8 @@ def attention_choices(job: Job, worth_tuning: bool) -> list[AttentionTiles]:
         choices = tuple(tiles._replace(columns=16) for tiles in choices)
     elif dtype is F32 and row_bytes > max(table):
         choices = tuple(tiles._replace(features=32) for tiles in choices)
+    elif table is _BLOCK_ATTENTION and row_bytes > min(table) and group.anchors[0].attrs["is_mean"]:
+        choices = (*choices, choices[0]._replace(features=64))  # with a further total, a mask may spill the first
     elif table is _BLOCK_ATTENTION and worth_tuning and sizes.typical(row.extent) >= _TALL_ATTENTION.rows:
         choices = (*choices, _TALL_ATTENTION)
     if dtype and isinstance(row.extent, int) and row.extent < choices[0].rows:
