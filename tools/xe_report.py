@@ -32,7 +32,6 @@ from jax_xpu._runtime.kernel_loading import builder
 from jax_xpu._tools.explain.outline import outline
 from tools.intel_driver import CHIPS
 from tools.xe_assembly import Assembly, assemble
-from xpu_compiler import sizes
 from xpu_compiler.cost import Estimate
 from xpu_compiler.kernel import Kernel
 from xpu_compiler.launch_limits import with_more_registers
@@ -105,7 +104,7 @@ def kernels_of(
         if step.launch:
             known = uses.setdefault(step.launch.kernel, [])
             if step.estimate:
-                groups = sizes.typical(sizes.product(step.grid))
+                groups = step.estimate.programs
                 known.append(Use(groups * step.launch.kernel.num_warps, groups, step.estimate))
     return uses
 

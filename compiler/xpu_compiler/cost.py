@@ -37,6 +37,7 @@ class Estimate(NamedTuple):
     bound: str  # what takes most of it
     fill: float  # the share of the compute units that have work
     least_seconds: float  # if the whole chip shared the same bytes and arithmetic evenly
+    programs: int  # inside a loop, those of its middle trip
 
 
 def _time_for(amount: Size, per_nanosecond: float) -> Size:
@@ -82,20 +83,22 @@ def instructions_per_byte(target: Target) -> float:
 
 
 def estimate_launch(launch: Launch, target: Target, value_of: Callable[[Formula], Size]) -> Estimate | None:
-    """None if it depends on sizes that `value_of` does not know, or if the kernel is the user's own."""
+    """None if it launches nothing, or depends on sizes that `value_of` does not know, or is the user's own kernel."""
     note, kernel = launch.note, launch.kernel
     formulas = note.nbytes, note.instructions, note.matrix_flops, note.steps, note.wasted_bytes, *launch.grid
     amounts = list(map(value_of, formulas))
     if sizes.symbols_in(amounts) or kernel.workload == "custom":
         return None
     nbytes, instructions, matrix_flops, steps, wasted_bytes, *grid = map(sizes.typical, amounts)
+    if min(grid) <= 0:
+        return None
     programs, lanes = sizes.typical(sizes.product(grid)), kernel.num_warps * kernel.threads_per_warp
     work = Work(nbytes, instructions, matrix_flops, programs, lanes, steps, 1, wasted_bytes, note.takes_turns)
     limits = {**_limits(work, target), "the launch": time_of(target, Work())}
     bound = max(limits, key=lambda name: sizes.typical(limits[name]))
     times = time_of(target, work), time_of(target, Work(nbytes, instructions, matrix_flops, launches=0))
     seconds, least_seconds = (sizes.typical(time) / 1e12 for time in times)
-    return Estimate(seconds, bound, min(programs / target.compute_units, 1), least_seconds)
+    return Estimate(seconds, bound, min(programs / target.compute_units, 1), least_seconds, programs)
 
 
 # Every device must plan a collective alike, so these are no part of a `Target`. They are near to Xe Link and PCIe 4.

@@ -112,7 +112,7 @@ def test_a_large_product_has_a_smaller_tile_to_fall_back_on(rows):
 SPILLS = """
 import jax, numpy as np
 from jax_xpu._runtime import kernel_loading
-from xpu_compiler.schedules.gpu import gemm
+from xpu_compiler.schedules.gpu import gemm, reduction_tiles
 from xpu_compiler.schedules.tiles import GemmTiles
 
 load = kernel_loading._load
@@ -145,3 +145,9 @@ def test_the_report_fails_on_a_kernel_that_leaves_the_chip_idle(capsys, monkeypa
     with pytest.raises(SystemExit, match="1"):
         xe_report.main()
     assert "FAULT: leaves most of the chip idle" in capsys.readouterr().out
+
+
+def test_the_report_judges_a_loop_by_its_middle_trip():
+    target, module = named_target("lnl"), module_of(jnp.linalg.cholesky, array_type(2048, 2048, dtype="float32"))
+    uses = [use for uses in xe_report.kernels_of(module, target, plans_only=True).values() for use in uses]
+    assert uses and all(use.groups > 0 and not use.leaves_idle(target) for use in uses)
