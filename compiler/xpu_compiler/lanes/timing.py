@@ -37,6 +37,11 @@ def work_of(steps: Iterable[Step], access_cost: int = _ACCESS_COST) -> Size:
     return total
 
 
+def accesses_of(steps: Sequence[Step]) -> Size:
+    """One lane's loads and stores. A search reads far less than all of its array."""
+    return work_of(steps, 1) - work_of(steps, 0)
+
+
 def shared_work_of(steps: Sequence[Step]) -> Size:
     """The same, as it loads the chip. Outside loops a lane has rows of its own, which the cache serves one by one."""
     return sum(work_of([x], _ACCESS_COST if isinstance(x, Loop) else _SCATTERED_ACCESS_COST) for x in steps)

@@ -13,11 +13,10 @@ from xpu_compiler.fusion.merging import runs_along
 from xpu_compiler.graph import index
 from xpu_compiler.graph.access import Read
 from xpu_compiler.graph.index import Var
-from xpu_compiler.graph.kinds import cost_of
 from xpu_compiler.graph.loops import dot_positions
 from xpu_compiler.program import Allocate, Command, Launch, Release
 from xpu_compiler.schedules.gpu import matrix
-from xpu_compiler.schedules.gpu.gemm_tiles import gemm_tiles, gemm_work
+from xpu_compiler.schedules.gpu.gemm_tiles import fused_instructions, gemm_tiles, gemm_work
 from xpu_compiler.schedules.sums import Sum
 from xpu_compiler.schedules.table import candidates, lanes_of, schedule
 from xpu_compiler.schedules.tiles import GemmTiles, extents_of
@@ -79,9 +78,9 @@ def _launch(w: KernelWriter, tiles: GemmTiles, splits: Size = 1, suffix: str = "
     programs = batch.extent * sizes.ceildiv(m.extent, tiles.m) * sizes.ceildiv(n.extent, tiles.n) * splits
     note = [("m", tiles.m), ("n", tiles.n), ("k", tiles.k)]
     options: dict[str, Any] = {"num_stages": tiles.stages, "grf_mode": tiles.grf_mode, "tiles": note, "suffix": suffix}
-    work, result = gemm_work(w.job, tiles, extents_of(w.job)), w.group.anchors[0]
-    epilogue = sum(cost_of(x) for x in w.group.inlined if x.id > result.id and x.count == result.count)
-    work = work._replace(instructions=work.instructions + (0 if suffix else result.count * epilogue), takes_turns=True)
+    work = gemm_work(w.job, tiles, extents_of(w.job))
+    instructions = work.instructions + fused_instructions(w.job, tiles, has_epilogue=not suffix)
+    work = work._replace(instructions=instructions, takes_turns=True)
     return w.launch(programs, tiles.warps, tiles.lanes, work=work, **options)
 
 

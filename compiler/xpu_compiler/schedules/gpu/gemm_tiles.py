@@ -1,5 +1,6 @@
 """The tiles to try for a product, best guess first."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -9,6 +10,7 @@ from xpu_compiler.codegen.notes import bytes_of
 from xpu_compiler.cost import Work
 from xpu_compiler.dtypes import F32
 from xpu_compiler.graph.index import Index, Loaded
+from xpu_compiler.graph.kinds import cost_of
 from xpu_compiler.graph.loops import part_pairs
 from xpu_compiler.schedules.table import power_of_two
 from xpu_compiler.schedules.tiles import GemmTiles, epilogue_itemsize, extents_of, planned_extents
@@ -101,6 +103,19 @@ def gemm_work(job: Job, tiles: GemmTiles, extents: Sequence[Size], speed: float 
         return work._replace(instructions=products * cost.FMA_INSTRUCTIONS)
     repeats = cost.TF32_SLOWDOWN if dtype is F32 else len(part_pairs(len(node.operands) // 2))
     return work._replace(matrix_flops=2 * products * repeats)
+
+
+def fused_instructions(job: Job, tiles: GemmTiles, *, has_epilogue: bool) -> Size:
+    """For the work on the results, and on the operands, which each tile that reads them repeats."""
+    (node,), (_, m, n, _), inlined = job.group.anchors, extents_of(job), set(job.group.inlined)
+    epilogue = [x for x in inlined if x.id > node.id and x.count == node.count and has_epilogue]
+    total = node.count * sum(map(cost_of, epilogue))
+    for operand, repeats in zip(node.operands, itertools.cycle((sizes.ceildiv(n, tiles.n), sizes.ceildiv(m, tiles.m)))):
+        prologue = [x for x in (operand,) if x in inlined]
+        for made in prologue:  # it grows
+            prologue += [x for x in dict.fromkeys(made.operands) if x in inlined and x not in prologue]
+        total = total + operand.count * repeats * sum(map(cost_of, prologue))
+    return total
 
 
 def _time(job: Job, tiles: GemmTiles, extents: Sequence[Size], speed: float) -> Size:

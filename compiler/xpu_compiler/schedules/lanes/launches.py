@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from xpu_compiler import cost, sizes
 from xpu_compiler.dtypes import I32
 from xpu_compiler.graph.builder import Symbols
+from xpu_compiler.graph.footprint import SECTOR_BYTES
 from xpu_compiler.kernel import Kernel, Options
 from xpu_compiler.lanes import timing
 from xpu_compiler.lanes.program import LaneProgram, Value, walk
@@ -54,7 +55,7 @@ def _launch(job: LaneJob, w: LaneWriter) -> Launch:
         program.ops,
         program.source_lines,
         (("lane", w.width),),
-        sizes.formula(job.nbytes),
+        sizes.formula(sizes.minimum(job.nbytes, lanes * timing.accesses_of(program.root.steps) * SECTOR_BYTES)),
         sizes.formula(timing.flops_of(program.root.steps) * lanes),
         ("it leaves a loop, or the work on a batch of small matrices",) * program.written_count,
         sizes.formula(timing.shared_work_of(program.root.steps) * sizes.round_up(lanes, w.width)),
