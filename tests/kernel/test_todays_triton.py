@@ -34,7 +34,8 @@ def product_kernel(a_ptr, b_ptr, m, n, k, c_ptr, BLOCK: tl.constexpr):
     a, b = _matrix(a_ptr, m, k, BLOCK), _matrix(_matrix(b_ptr, n, k, BLOCK), 0, 0, BLOCK)
     row, column = tl.program_id(0) * BLOCK, tl.program_id(1) * BLOCK
     total = tl.zeros(a.block_shape, tl.float32)
-    for depth in tl.range(0, a.shape[1], BLOCK, warp_specialize=True, disable_licm=True):
+    for step in tl.range(0, tl.cdiv(a.shape[1], BLOCK), warp_specialize=True, disable_licm=True):
+        depth = step * BLOCK  # 3.7 gives block loads only to a column that is spelt as a product
         total = tl.dot(a.load([row, depth]), tl.load_tensor_descriptor(b, [column, depth]).T, total)
     _matrix(c_ptr, m, n, BLOCK).store([row, column], total)
 
