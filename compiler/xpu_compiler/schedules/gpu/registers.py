@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from xpu_compiler.codegen.source import Source, Tile, TileShape
-from xpu_compiler.dtypes import BOOL
+from xpu_compiler.dtypes import BOOL, I32
 
 
 def joined(tiles: Sequence[Tile]) -> str:
@@ -11,8 +11,19 @@ def joined(tiles: Sequence[Tile]) -> str:
     return f"tl.join({joined(tiles[::2])}, {joined(tiles[1::2])})" if len(tiles) > 1 else tiles[0].code
 
 
+def stacked(s: Source, tiles: Sequence[Tile]) -> Tile:
+    """Along a new first axis. The choices fold away, where Triton 3.3 would take nested joins through local memory."""
+    (dtype, shape), rank = tiles[0][1:3], len(tiles[0].shape)
+    number = s.emit(f"tl.arange(0, {len(tiles)})[:{', None' * rank}]", I32, stem="register")
+    level = [s.emit(f"{x}[None{', :' * rank}]", dtype) for x in tiles]
+    for bit in range(len(tiles).bit_length() - 1):
+        pairs = zip(level[::2], level[1::2])
+        level = [s.emit(f"tl.where(({number} & {1 << bit}) == 0, {x}, {y})", dtype) for x, y in pairs]
+    return level[0]._replace(shape=(len(tiles), *shape))
+
+
 def parted(s: Source, whole: Tile, count: int, shape: TileShape) -> list[Tile]:
-    """The `count` tiles that were `joined`."""
+    """The reverse of `joined`."""
     if count == 1:
         return [whole._replace(shape=shape)]
     both = s.emit(f"tl.split({whole})", BOOL)

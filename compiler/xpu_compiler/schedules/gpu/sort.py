@@ -16,7 +16,7 @@ from xpu_compiler.dtypes import BOOL, I8, I32
 from xpu_compiler.graph.loops import line_position
 from xpu_compiler.graph.node import Region
 from xpu_compiler.program import Command
-from xpu_compiler.schedules.gpu.registers import parted
+from xpu_compiler.schedules.gpu.registers import parted, stacked
 from xpu_compiler.schedules.table import fewest_lanes, schedule
 
 _EXCHANGE_INSTRUCTIONS = 3
@@ -93,13 +93,8 @@ class _Block:
         wholes = [w.emit(f"{x}.{turn}", x.dtype) for x in self._held]
         elements = list(map(list, zip(*(parted(w, x, self._count, shape) for x in wholes))))
         yield elements
-        # These choices are known when the kernel is built. Triton 3.3 would take nested joins through local memory.
-        register = w.emit(f"tl.arange(0, {self._count})[:, None, None]", I32, stem="register")
-        for x, (first, *others) in zip(self._held, zip(*elements)):
-            whole = w.emit(f"{first}[None, :, :]", x.dtype)
-            for number, tile in enumerate(others, 1):
-                whole = w.emit(f"tl.where({register} == {number}, {tile}[None, :, :], {whole})", x.dtype)
-            w.assign(x, f"{whole}.reshape{x.shape}")
+        for x, tiles in zip(self._held, zip(*elements)):
+            w.assign(x, f"{stacked(w, tiles)}.reshape{x.shape}")
 
     def _in_warps(self, elements: list[list[Tile]], bits: Tile | int) -> None:
         """The exchanges between the lanes that differ in one of so many low bits, the highest first."""
