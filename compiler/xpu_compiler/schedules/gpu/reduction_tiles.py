@@ -18,6 +18,7 @@ _LONG = 1 << 15  # beside an axis this long, a symbolic one that is short gets a
 _PROGRAMS_PER_UNIT = 8
 _LEAST_SPLIT_TRIPS = 4
 _LEAST_TUNED_TIME = 20_000_000
+_MOST_XE_LOADED_BYTES = 48  # for an element. With more, four elements a lane spill even the large register file.
 _PLAIN_COST = 12  # instructions an element, which leave registers to spare
 # Elements in a tile, programs for each compute unit, pipeline stages, and the most warps: few exchange less.
 _BOTH_WAYS_XE = ((512, 8, 1, 32),)
@@ -40,6 +41,8 @@ def sized(job: Job, rows: int, columns: int, holds_row: bool = False) -> Reducti
     room = job.target.register_bytes
     is_crowded = len(job.group.loads) + len(job.group.anchors) > 8
     per_lane = min(room // (32 if is_crowded else 16), 16 if rows * columns > 2048 else 8)
+    if xe_tiles.serves(job.target) and sum(x.dtype.itemsize for x, _ in job.group.loads) > _MOST_XE_LOADED_BYTES:
+        per_lane //= 2
     warps = min(max(rows * columns // (per_lane * lanes_of(job.target)), 1), 4096 // room)
     return ReductionTiles(rows, columns, warps, holds_row)
 
