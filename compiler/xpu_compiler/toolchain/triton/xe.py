@@ -17,6 +17,9 @@ import triton.language as tl
 
 from xpu_compiler.toolchain.triton.calls import context_of, value_of
 
+# These make a block pointer of each descriptor, but a transposing load only of a tile with one reader.
+_TURNS_POINTERS = tl.constexpr(triton.__version__.startswith(("3.7.0", "3.7.1")))
+
 
 @triton.jit
 def _tiled_offsets(row, column, pitch, is_left: tl.constexpr, in_word: tl.constexpr):
@@ -43,7 +46,10 @@ if hasattr(tl, "make_tensor_descriptor"):
         # The hint is for Triton 3.7. The rounding is for LLVM, or each load would align the base again.
         aligned = tl.multiple_of(((base.to(tl.int64) >> 6) * 64).to(base.dtype), 64)
         element: tl.constexpr = base.dtype.element_ty
-        if transposed:
+        if transposed and _TURNS_POINTERS:
+            turned = (_even(shape[0], element), shape[1])
+            matrix = tl.make_block_ptr(aligned, turned, (1, pitch), (0, 0), (rows, columns), (1, 0))
+        elif transposed:
             matrix = tl.make_tensor_descriptor(
                 aligned, (shape[1], _even(shape[0], element)), (pitch, 1), (columns, rows)
             )
@@ -66,7 +72,10 @@ if hasattr(tl, "make_tensor_descriptor"):
     @triton.jit
     def load(window, transposed: tl.constexpr):
         matrix, row, column = window
-        if transposed:
+        if transposed and _TURNS_POINTERS:
+            moved = tl.advance(matrix, (_even(row, matrix.dtype.element_ty.element_ty), column))
+            tile = tl.load(moved, boundary_check=(0, 1), padding_option="zero")
+        elif transposed:
             tile = matrix.load((column, _even(row, matrix.dtype))).T
         else:
             tile = matrix.load((row, _even(column, matrix.dtype)))
