@@ -105,6 +105,15 @@ def test_a_whole_sum_fills_the_chip(count):
     assert np.prod(first.grid) >= 56
 
 
+def test_a_product_stores_no_transposed_terms_for_sums_down_its_columns():
+    def sums(x, w, y):
+        result = jnp.tanh(x @ w)
+        return result, (result * y).sum(0), (result * result).sum(0)
+
+    product, *_ = launches(sums, *types([(50_000, 64), (64, 64), (50_000, 64)]))
+    assert product.kernel.workload == "gemm" and len(product.note.fusion_ends) == 1
+
+
 def pair_energy(x, weights):
     return (weights * (x[:, None] - x) ** 2).sum()
 

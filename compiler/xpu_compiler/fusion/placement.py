@@ -281,7 +281,8 @@ def _transposes_product(node: Node, placer: _Placer, users: Users) -> bool:
     if node.op != "view" or node not in placer.epilogues or keeps_order(node):
         return False
     (x,) = node.operands
-    if len(users[x]) != 1:
+    only_names_axes = bool(users[node]) and all(user.op in ("reduce", "fold") for user in users[node])
+    if len(users[x]) != 1 or only_names_axes:  # a reduction's tiles follow any layout
         return False
     if x in placer.placement.stored and all(
         role_of(user) not in ("anchor", "layout", "product") for user in users[node]
