@@ -10,7 +10,7 @@ from xpu_compiler.errors import PlainKernelWarning
 from xpu_compiler.kernel import Kernel
 from xpu_compiler.target import Target
 
-TESTED_TRITONS = ("3.3.", "3.7.2", "3.8.")
+TESTED_TRITONS = ("3.3.", "3.7.", "3.8.")
 
 _INTEL_TRITONS = ("triton-xpu", "pytorch-triton-xpu")  # the second is from PyTorch's wheel index
 # What pip must be told, since PyPI has no build for later Pythons.
