@@ -95,6 +95,15 @@ def test_what_keys_and_values_share_cancels_in_the_gradient(device, monkeypatch,
     assert all(in_own_pass < 2 * jnp.finfo(dtype).eps) and all(from_mean < 1.3 * in_own_pass)
 
 
+def test_an_expected_score_in_f32_rounds_no_weight():
+    def expected_score(q, k):
+        scores = jnp.matmul(q, k.T, preferred_element_type=jnp.float32)
+        return (jax.nn.softmax(scores) * scores).sum(1)
+
+    found = launches(expected_score, *[normal((4096, 64), "bfloat16")] * 2)
+    assert "attention_sum" in [launch.kernel.name for launch in found]
+
+
 def test_a_decoding_step_is_one_kernel():
     assert workloads(attend, *arrays("bfloat16", 1, 512, shared_heads=4)[1:]) == ["attention"]
 

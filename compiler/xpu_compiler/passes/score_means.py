@@ -84,10 +84,12 @@ def _with_product(softmax: Sink, frame: Frame, values: Place) -> Sink | None:
 
 
 def _is_exact_enough(space: ScoreSpace, softmax: Sink) -> bool:
-    """Weights may be rounded for the mean only where the gradient's products round theirs."""
+    """Weights may be rounded for the mean only where all that follows from it are products that round theirs."""
+    if space.has_16_bit_operands:
+        ends = {sink.first for sink in space.sinks if sink.kind != "softmax"}
+        return ends <= space.short_results | space.precision.inside
     products = [*(node for node in space.nodes if node.op == "dot"), softmax.outputs[-1].node]
-    is_whole = all(x.dtype is F32 for node in products for x in node.operands)
-    return space.has_16_bit_operands or (is_whole and not any(x.attrs.get("allow_tf32") for x in products))
+    return all(x.dtype is F32 and not node.attrs["allow_tf32"] for node in products for x in node.operands)
 
 
 def _gains(frame: Frame, values: Node, target: Target) -> bool:

@@ -23,6 +23,7 @@ _STEPS = frozenset(
 class Precision(NamedTuple):
     unrounded: set[Node]  # 16-bit values that every reader gets in f32
     as_written: bool  # whether the scores get just the program's own arithmetic
+    inside: set[Node]  # the space, and the values for each row that go nowhere but back into it
 
 
 def is_16_bit(dtype: DType) -> bool:
@@ -103,4 +104,4 @@ def precision_of(
     as_written = not is_closed or any(map(_has_steps, nodes))
     if as_written:  # the weights are then made from rounded scores, and only they stay in f32
         inside &= subtractions | _descendants(shifts, users, last)
-    return Precision({node for node in inside if is_16_bit(node.dtype) and not is_cast(node)}, as_written)
+    return Precision({node for node in inside if is_16_bit(node.dtype) and not is_cast(node)}, as_written, inside)
