@@ -52,13 +52,6 @@ def test_symbolic_sizes_fill_the_chip(form):
     assert max(estimates, key=lambda estimate: estimate.seconds).fill == 1
 
 
-def test_a_symbolic_softmax_holds_a_row_of_some_thousands():
-    target = named_target("bmg")
-    program = compile_module(exported(jax.nn.softmax, "m, n").mlir_module_serialized, target)
-    (step,) = outline(program, [(5000, 3001)], target).steps
-    assert "for " not in step.launch.kernel.source
-
-
 def pulls(positions):
     apart = positions[None] - positions[:, None]
     return jnp.sum(apart * (jnp.sum(apart**2, -1) % 5)[..., None], axis=1)

@@ -111,9 +111,7 @@ def _for_main_layout(job: Job) -> ReductionTiles:
     if isinstance(length, int) or _is_short_beside(job, length, row.extent):
         columns = _short_side(job, length)
     else:
-        # A row that is held is read once, which is worth further size classes.
-        held = [x for x in (longest // 8, longest // 2) if x > 1024 and not is_single_pass(job.group)]
-        columns = job.size_class.bucket(length, (128, 1024, *held, 2 * longest))
+        columns = job.size_class.bucket(length, (128, 1024, 2 * longest))
     rows = room // 32
     if (
         columns > 128
