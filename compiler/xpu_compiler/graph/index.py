@@ -187,6 +187,10 @@ def extent_of(term: Term) -> "Size | None":
     return None if span is None else exact_quotient(span[1] + 1, term.divisor) or span[1] // term.divisor + 1
 
 
+def uses(indices: Iterable[Index], var: Var) -> bool:
+    return any(var in x.variables() for x in indices)
+
+
 def cuts_in(indices: Iterable[Index], var: Var) -> list[Size]:
     """The sizes that the indices divide `var` by."""
     digits = [term for x in indices for term in x.all_terms() if isinstance(term, Digit)]

@@ -1,7 +1,7 @@
 """The graph: immutable nodes in regions. `kinds` has the table of what a node can be."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -87,6 +87,14 @@ def ancestors(roots: Iterable[Node]) -> list[Node]:
                 seen.add(other)
                 pending.append(other)
     return sorted(seen, key=lambda node: node.id)
+
+
+def made_from(root: Node, is_inlined: Callable[[Node], bool]) -> list[Node]:
+    """The root, and all behind it as far as the first nodes that are not inlined."""
+    found = [root]
+    for node in found:  # it grows
+        found += [x for x in dict.fromkeys(node.operands) if x not in found] if is_inlined(node) else []
+    return found
 
 
 def users_of(nodes: Iterable[Node]) -> dict[Node, list[Node]]:

@@ -13,7 +13,7 @@ from xpu_compiler.dtypes import F32
 from xpu_compiler.graph import index
 from xpu_compiler.graph.access import Read, beneath_views
 from xpu_compiler.graph.builder import Builder
-from xpu_compiler.graph.index import Field, Index, Position, Var, flatten
+from xpu_compiler.graph.index import Field, Index, Position, Var, flatten, uses
 from xpu_compiler.graph.loops import Place, product_operands
 from xpu_compiler.graph.node import Node
 from xpu_compiler.passes.score_spaces import Frame, Output, ScoreSpace, Sink, same_number, shift_of
@@ -51,10 +51,6 @@ def _factors(space: ScoreSpace, node: Node, position: Position) -> Iterator[Fact
         yield Factor("divide", *beneath_views(node.operands[1], position))
     else:
         yield Factor("multiply", node, position)
-
-
-def _follows(position: Position, var: Var) -> bool:
-    return any(var in x.variables() for x in position)
 
 
 def _is_uniform(factor: Factor) -> bool:
@@ -120,7 +116,7 @@ def _in_frame_of(softmax: Sink, sink: Sink, maximum: Output) -> Sink:
 def _terms_of(space: ScoreSpace, sink: Sink) -> tuple[Factor, Factor, list[Factor]] | None:
     """A product, an exponential, and what is the same along a row, if the sum is of nothing else."""
     factors = list(_factors(space, *sink.operands[0]))
-    tiles = [x for x in factors if not _is_uniform(x) and _follows(x.position, sink.frame.column)]
+    tiles = [x for x in factors if not _is_uniform(x) and uses(x.position, sink.frame.column)]
     tiles.sort(key=lambda x: x.node.op)
     kinds = [(x.op, x.node.op, x.node in space.nodes) for x in tiles]
     if kinds != [("multiply", "dot", True), ("multiply", "exponential", True)]:
@@ -142,11 +138,11 @@ def _as_mean(space: ScoreSpace, sink: Sink, softmaxes: Mapping[Node, Sink], targ
     feature, sides = product_operands(product.node, product.position)
     frame = Frame(batch, row, Var("depth", feature.extent), column)
     sides = [(x, tuple(at.substitute({feature: index.of(frame.depth)}) for at in place)) for x, place in sides]
-    cotangent, values = sorted(sides, key=lambda side: _follows(side[1], column))
+    cotangent, values = sorted(sides, key=lambda side: uses(side[1], column))
     (output,) = sink.outputs
     per_row = [(output.node, output.offset), *((x.node, x.offset) for x in row_factors if not _is_uniform(x))]
     read = Read(cotangent[0], flatten(cotangent[1], cotangent[0].shape))
-    if _follows(values[1], row) or not _covers(*read, frame[:3]) or not all(_covers(*x, frame[:2]) for x in per_row):
+    if uses(values[1], row) or not _covers(*read, frame[:3]) or not all(_covers(*x, frame[:2]) for x in per_row):
         return None
     softmax = _with_product(softmax, frame, values)
     if not softmax or not _is_exact_enough(space, softmax) or not _gains(frame, values[0], target):

@@ -8,7 +8,7 @@ from xpu_compiler import sizes
 from xpu_compiler.dtypes import BF16, F16, F32, F64, TUPLE
 from xpu_compiler.graph import index
 from xpu_compiler.graph.access import beneath_views
-from xpu_compiler.graph.index import Index, Position, Var, flatten, unflatten
+from xpu_compiler.graph.index import Index, Position, Var, flatten, unflatten, uses
 from xpu_compiler.graph.kinds import role_of
 from xpu_compiler.graph.loops import dot_extents, product_operands
 from xpu_compiler.graph.node import Node, Region, users_of
@@ -233,7 +233,7 @@ def _with_heads_grouped(nodes: set[Node], sink: Sink) -> Sink:
     trace = Trace(_Outside(nodes))
     trace.read(*sink.operands[0])
     pairs = [product_operands(*product)[1] for product in trace.products]
-    keys = [side for pair in pairs for side in pair if any(column in x.variables() for x in side[1])]
+    keys = [side for pair in pairs for side in pair if uses(side[1], column)]
     indices = [x for side in (*keys, *sink.operands[1:]) for x in _beneath_conversions(*side)[1]]
     run = index.shared_run(indices, batch) if len(keys) == len(pairs) else 1
     rows = run * row.extent

@@ -7,7 +7,7 @@ from xpu_compiler import cost, sizes
 from xpu_compiler.graph.builder import Builder
 from xpu_compiler.graph.kinds import cost_of, role_of
 from xpu_compiler.graph.loops import dot_extents
-from xpu_compiler.graph.node import Node, Region, typical_count
+from xpu_compiler.graph.node import Node, Region, made_from, typical_count
 from xpu_compiler.graph.rewrite import Rule
 from xpu_compiler.graph.trace import IN_MEMORY
 from xpu_compiler.graph.words import Codes, Words, find_words
@@ -51,11 +51,7 @@ def _gains(product: Node, codes: Codes, target: Target) -> bool:
 
 
 def _made_from(weights: Node) -> list[Node]:
-    """They themselves, and all back to the arrays in memory."""
-    found = [weights]
-    for node in found:  # it grows
-        found += [x for x in dict.fromkeys(node.operands) if x not in found and node not in IN_MEMORY]
-    return found
+    return made_from(weights, lambda x: x not in IN_MEMORY)
 
 
 def _whole_bytes(weights: Node) -> int:

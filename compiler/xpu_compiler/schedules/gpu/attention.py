@@ -23,7 +23,14 @@ from xpu_compiler.graph.node import Node
 from xpu_compiler.graph.trace import Trace
 from xpu_compiler.program import Allocate, Candidates, Command, Launch, Release
 from xpu_compiler.schedules.gpu import matrix
-from xpu_compiler.schedules.gpu.attention_tiles import LEAST_SIDE, MOST_SPLITS, attention_tiles, attention_work, padded
+from xpu_compiler.schedules.gpu.attention_tiles import (
+    LEAST_SIDE,
+    MOST_SPLITS,
+    attention_tiles,
+    attention_work,
+    held_depth,
+    padded,
+)
 from xpu_compiler.schedules.gpu.attention_totals import Totals, define_results, merged
 from xpu_compiler.schedules.gpu.live_columns import LiveColumns, Span
 from xpu_compiler.schedules.gpu.mask_search import MaskSearch
@@ -100,7 +107,7 @@ class _Attention:
         self._loaded: dict[object, Tile] = {}
         self._holding: Sequence[Flag] | None = None  # see `live_columns.Step`
         self._is_in_one_page = (page_length(job) or 1) % tiles.columns == 0
-        self._width = min(padded(self.depth), tiles.depth or padded(self.depth))
+        self._width = held_depth(self.depth, tiles)
         self._first_depth: Tile | None = None
         if isinstance(self.w, BlockWriter):
             self.w.is_pipelined = (job.options.num_stages or tiles.stages) > 1

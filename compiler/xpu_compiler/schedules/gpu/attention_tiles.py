@@ -34,10 +34,15 @@ def padded(var: Var) -> int:
     return max(power_of_two(sizes.typical(var.extent)), LEAST_SIDE)
 
 
+def held_depth(depth: Var, tiles: AttentionTiles) -> int:
+    """How much of it one program takes."""
+    return min(padded(depth), tiles.depth or padded(depth))
+
+
 def attention_work(job: Job, tiles: AttentionTiles, *, skips_tiles: bool) -> cost.Work:
     """A mask is taken to hide half of the tiles, as a causal one does."""
     (batch, row, depth), (column,), target = job.group.axes, job.group.inner, job.target
-    width = min(padded(depth), tiles.depth or padded(depth))
+    width = held_depth(depth, tiles)
     columns = sizes.round_up(column.extent // 2 if skips_tiles else column.extent, tiles.columns)
     scores = batch.extent * sizes.round_up(row.extent, tiles.rows) * columns * -(-padded(depth) // width)
     instructions, flops = job.group.cost, 0

@@ -12,6 +12,7 @@ from xpu_compiler.dtypes import F32
 from xpu_compiler.graph.index import Index, Loaded
 from xpu_compiler.graph.kinds import cost_of
 from xpu_compiler.graph.loops import part_pairs
+from xpu_compiler.graph.node import made_from
 from xpu_compiler.schedules.table import power_of_two
 from xpu_compiler.schedules.tiles import GemmTiles, epilogue_itemsize, extents_of, planned_extents
 from xpu_compiler.schedules.xe import tiles as xe_tiles
@@ -111,9 +112,7 @@ def fused_instructions(job: Job, tiles: GemmTiles, *, has_epilogue: bool) -> Siz
     epilogue = [x for x in inlined if x.id > node.id and x.count == node.count and has_epilogue]
     total = node.count * sum(map(cost_of, epilogue))
     for operand, repeats in zip(node.operands, itertools.cycle((sizes.ceildiv(n, tiles.n), sizes.ceildiv(m, tiles.m)))):
-        prologue = [x for x in (operand,) if x in inlined]
-        for made in prologue:  # it grows
-            prologue += [x for x in dict.fromkeys(made.operands) if x in inlined and x not in prologue]
+        prologue = inlined.intersection(made_from(operand, inlined.__contains__))
         total = total + operand.count * repeats * sum(map(cost_of, prologue))
     return total
 

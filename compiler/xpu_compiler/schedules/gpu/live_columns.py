@@ -8,9 +8,9 @@ from xpu_compiler.codegen import elementwise
 from xpu_compiler.codegen.source import Tile
 from xpu_compiler.codegen.writer import KernelWriter
 from xpu_compiler.dtypes import BOOL, F32, I32
-from xpu_compiler.graph.index import Index, Var
+from xpu_compiler.graph.index import Index, Var, uses
 from xpu_compiler.graph.loops import Place
-from xpu_compiler.schedules.gpu.masked_tiles import SAFE_MAGNITUDE, Bound, Flag, Mask, uses, variables_of
+from xpu_compiler.schedules.gpu.masked_tiles import SAFE_MAGNITUDE, Bound, Flag, Mask, variables_of
 from xpu_compiler.schedules.tiles import AttentionTiles
 
 _CHECKED_PER_LANE = 4

@@ -10,9 +10,9 @@ from xpu_compiler.codegen.writer import KernelWriter
 from xpu_compiler.cost import Work
 from xpu_compiler.dtypes import BOOL, I32, I64
 from xpu_compiler.graph import index
-from xpu_compiler.graph.index import Var
+from xpu_compiler.graph.index import Var, uses
 from xpu_compiler.program import Allocate, Command, Release
-from xpu_compiler.schedules.gpu.masked_tiles import Flag, uses, variables_of
+from xpu_compiler.schedules.gpu.masked_tiles import Flag, variables_of
 from xpu_compiler.schedules.table import lanes_of
 
 _PIECES = 16  # of the columns, each for a program of its own

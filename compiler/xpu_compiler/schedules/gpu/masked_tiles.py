@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from xpu_compiler.dtypes import BOOL
 from xpu_compiler.fusion.group import Group
-from xpu_compiler.graph.index import Index, Position, Var
+from xpu_compiler.graph.index import Index, Position, Var, uses
 from xpu_compiler.graph.loops import Place
 from xpu_compiler.graph.node import Node
 from xpu_compiler.graph.simplify import is_constant
@@ -63,10 +63,6 @@ def variables_of(stored: Container[Node], *places: Place) -> tuple[list[Index], 
     for place in places:
         trace.read(*place)
     return [*(read.offset for read in trace.reads), *trace.indices], bool(trace.products)
-
-
-def uses(indices: list[Index], var: Var) -> bool:
-    return any(var in index.variables() for index in indices)
 
 
 def mask_of(group: Group) -> Mask:

@@ -53,7 +53,7 @@ def _tiles(job: Job) -> tuple[int, int, int]:
     if job.target.family == "cpu":
         return lanes, 1, 1
     if job.is_tiny:
-        columns = job.size_class.bucket(column.extent, _TINY_TILES[: 2 - job.is_plain])
+        columns = _TINY_TILES[0] if job.is_plain else job.size_class.bucket(column.extent, _TINY_TILES)
         return 1, columns, max(columns // 8, 32) // lanes
     block = 8 * job.target.register_bytes // power_of_two(len(node.values))
     side_by_side = power_of_two(sizes.typical(sizes.product(node.values[0].shape[node.attrs["axis"] + 1 :])))

@@ -41,9 +41,8 @@ from xpu_compiler.toolchain.llvm import (
 from xpu_compiler.toolchain.llvm import rewrites as llvm_rewrites
 from xpu_compiler.toolchain.messages import Binary, Reply, Request
 from xpu_compiler.toolchain.triton import assertions, carries, kept_axes, known_scalars, mends, user_language
+from xpu_compiler.toolchain.triton.versions import IS_3_3, IS_EARLY_3_7
 
-_IS_3_3 = triton.__version__.startswith("3.3.")
-_IS_EARLY_3_7 = triton.__version__.startswith(("3.7.0", "3.7.1"))
 _MODULE_NAME = "xpu_kernel_module"
 _LIBDEVICE_PREFIXES = ("__imf_", "__devicelib_", "__assert_fail")
 _GRF_FLAGS = {
@@ -96,7 +95,7 @@ def _compile(request: Request) -> Reply:
     carries.install()
 
     context = libtriton.ir.context()
-    if _IS_3_3:
+    if IS_3_3:
         context.disable_multithreading()  # later versions start without threads, which cost more than they save
         CodeGenerator.visit_compound_statement = _visit_statements if kernel.workload == "custom" else _visit_loops_once
     with user_language.completed(kernel, target):
@@ -156,7 +155,7 @@ def _backend(target: Target) -> Any:
     triton_target = GPUTarget("xpu", _intel_properties(target), 32)
     # It removes roundings: those of f32 -> f16 -> f32 in 3.3, and those of products later.
     libtriton.intel.set_fast_math = lambda *arguments: None
-    if not _IS_3_3:
+    if not IS_3_3:
         # Or `tl.div_rn` becomes the driver's division, in place of the one in `math_library`.
         libtriton.intel.has_precise_divide_sqrt = lambda module: False
         return backend_class(triton_target)
@@ -197,7 +196,7 @@ def _options(kernel: Kernel, target: Target) -> dict[str, Any]:
         # It would skip the rounding of a product for one of its readers, or of a 16-bit product for all.
         options["enable_fp_fusion"] = kernel.workload in ("fft", "gemm") and "float16" not in kernel.source
     if target.backend == "spirv":
-        options["threads_per_warp" if _IS_3_3 else "warp_size"] = kernel.threads_per_warp
+        options["threads_per_warp" if IS_3_3 else "warp_size"] = kernel.threads_per_warp
     return options
 
 
@@ -214,13 +213,13 @@ def _build_flags(kernel: Kernel, target: Target, called: set[str], metadata: dic
 
 def _stages(backend: Any, options: Any, kernel: Kernel, target: Target) -> dict[str, Any]:
     stages: dict[str, Any] = {}
-    language = () if _IS_3_3 else (triton.backends.compiler.Language.TRITON,)
+    language = () if IS_3_3 else (triton.backends.compiler.Language.TRITON,)
     backend.add_stages(stages, options, *language)
     if target.backend == "cuda":
         return stages
-    if _IS_EARLY_3_7:
+    if IS_EARLY_3_7:
         stages["ttir"] = mends.with_own_pointers_for_stores(stages["ttir"])
-    if _IS_3_3:
+    if IS_3_3:
         stages["ttgir"] = mends.with_conversions_in_order(stages["ttgir"])
         if target.has_block_io:
             stages["ttgir"] = mends.with_transposed_prefetches(stages["ttgir"])
@@ -235,7 +234,7 @@ def _stages(backend: Any, options: Any, kernel: Kernel, target: Target) -> dict[
 def _needless_passes(kernel: Kernel, target: Target) -> list[tuple[Any, str]]:
     """Each as a module, and the name of its function that adds the pass."""
     passes = []
-    if _IS_EARLY_3_7 and target.backend == "spirv":  # For a loop with masked selects alone, it reads an empty set.
+    if IS_EARLY_3_7 and target.backend == "spirv":  # For a loop with masked selects alone, it reads an empty set.
         passes.append((libtriton.intel.passes.ttir, "add_remove_masks"))
     if user_language.has_rolled_dots(kernel, target):  # It would turn their gathers into long runs of shuffles.
         return [*passes, (libtriton.passes.ttgpuir, "add_optimize_thread_locality")]
@@ -246,10 +245,10 @@ def _needless_passes(kernel: Kernel, target: Target) -> list[tuple[Any, str]]:
         owners = (libtriton, libtriton.intel) if target.backend == "spirv" else (libtriton,)  # Intel's own up to 3.7.0
         passes += [(owner.passes.ttgpuir, "add_coalesce") for owner in owners]
     # For a gather from a vector, it gives every warp the whole vector. Later versions leave those alone.
-    if _IS_3_3 and "tl.gather(" in kernel.source:
+    if IS_3_3 and "tl.gather(" in kernel.source:
         passes.append((libtriton.passes.ttgpuir, "add_optimize_thread_locality"))
     # Later versions would make block I/O of plain loads too.
-    if not _IS_3_3 and target.backend == "spirv" and not _has_windows(kernel):
+    if not IS_3_3 and target.backend == "spirv" and not _has_windows(kernel):
         passes.append((libtriton.intel.passes.ttgpuir, "add_materialize_block_pointer"))
     return passes
 
@@ -282,7 +281,7 @@ def _parse(kernel: Kernel, backend: Any, options: Any, context: Any) -> Any:
         }
         source = ASTSource(function, {name: types_by_name[name] for name in function.arg_names}, constexprs, hints)
         arguments = (options, backend.get_codegen_implementation(options), backend.get_module_map(), context)
-        make_ir = functools.partial(source.make_ir, *(() if _IS_3_3 else (backend.target,)), *arguments)
+        make_ir = functools.partial(source.make_ir, *(() if IS_3_3 else (backend.target,)), *arguments)
         return known_scalars.first_that_parses(make_ir, kernel, function, constexprs)
 
 

@@ -7,15 +7,16 @@ from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
-import triton
 from triton._C import libtriton
+
+from xpu_compiler.toolchain.triton.versions import IS_3_3
 
 Stage = Callable[[Any, dict[str, Any]], Any]
 # From the module after a pass, and the error if that failed, to the text of a better module or None.
 Mend = Callable[[Any, RuntimeError | None], str | None]
 
 _new_manager = libtriton.ir.pass_manager
-_RUN_TAG = () if triton.__version__.startswith("3.3.") else ("stepwise",)
+_RUN_TAG = () if IS_3_3 else ("stepwise",)
 
 
 def run_stage(stage: Stage, mends: Mapping[Any, Mend], module: Any, metadata: dict[str, Any]) -> Any:

@@ -16,9 +16,10 @@ import triton
 import triton.language as tl
 
 from xpu_compiler.toolchain.triton.calls import context_of, value_of
+from xpu_compiler.toolchain.triton.versions import IS_EARLY_3_7
 
 # These make a block pointer of each descriptor, but a transposing load only of a tile with one reader.
-_TURNS_POINTERS = tl.constexpr(triton.__version__.startswith(("3.7.0", "3.7.1")))
+_TURNS_POINTERS = tl.constexpr(IS_EARLY_3_7)
 
 
 @triton.jit
